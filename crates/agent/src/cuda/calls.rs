@@ -1,0 +1,180 @@
+//! Runtime and driver calls: which to trace, and their entries and exits.
+
+use std::ptr::null;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use wavetap_wire::Kinds;
+use wavetap_wire::record::{CallClass, DRIVER_CALL, EXPECTS_WORK, Head, Kind};
+
+use super::layouts::{CALL_ENTER, CallData, SUCCESS, domain};
+use super::library::Cupti;
+use crate::os::c_bytes;
+use crate::thread::{self, Thread};
+use crate::writer::Text;
+
+/// CUPTI 13.5 has under 1,000 ids in either domain.
+const MAX_CALLBACK_ID: u32 = 1536;
+
+/// While a stream is being captured, a launch may become a graph's node rather than run.
+static OPEN_CAPTURES: AtomicU32 = AtomicU32::new(0);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Plain,
+    /// Always gives a kernel record, unless it is captured.
+    RunsKernel,
+    BeginsCapture,
+    EndsCapture,
+}
+
+#[derive(Clone, Copy)]
+struct Function {
+    name: Text<'static>,
+    class: CallClass,
+    role: Role,
+    traced: bool,
+}
+
+/// By callback id.
+pub struct CallTable {
+    driver: Vec<Option<Function>>,
+    runtime: Vec<Option<Function>>,
+}
+
+impl CallTable {
+    pub fn new(cupti: &Cupti, kinds: Kinds) -> CallTable {
+        let list = |domain| {
+            let function = |id| {
+                let mut name = null();
+                // SAFETY: on success CUPTI stores a static string, and it is never unloaded.
+                let name = unsafe {
+                    ((cupti.callback_name)(domain, id, &mut name) == SUCCESS).then(|| c_bytes(name))
+                };
+                Some(describe(plain_name(str::from_utf8(name?).ok()?), kinds))
+            };
+            (0..MAX_CALLBACK_ID).map(|id| function(id).filter(|_| id != 0)).collect()
+        };
+        CallTable { driver: list(domain::DRIVER), runtime: list(domain::RUNTIME) }
+    }
+
+    fn select(&self, wanted: fn(&Function) -> bool) -> impl Iterator<Item = (u32, u32)> {
+        [(domain::DRIVER, &self.driver), (domain::RUNTIME, &self.runtime)].into_iter().flat_map(
+            move |(domain, list)| {
+                (0..)
+                    .zip(list)
+                    .filter(move |(_, entry)| entry.as_ref().is_some_and(wanted))
+                    .map(move |(id, _)| (domain, id))
+            },
+        )
+    }
+
+    pub fn capture_calls(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.select(|function| matches!(function.role, Role::BeginsCapture | Role::EndsCapture))
+    }
+
+    pub fn traced_calls(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.select(|function| function.traced && matches!(function.role, Role::Plain | Role::RunsKernel))
+    }
+}
+
+/// `cudaMemcpy_ptds_v7000` and `cuMemAlloc_v2` as the programmer wrote them.
+fn plain_name(name: &str) -> &str {
+    let end = ["_v", "_pts", "_ptd"].iter().filter_map(|suffix| name.find(suffix)).min();
+    end.and_then(|end| name.get(..end)).unwrap_or(name)
+}
+
+fn describe(name: &'static str, kinds: Kinds) -> Function {
+    let action = name.strip_prefix("cuda").or(name.strip_prefix("cu")).unwrap_or(name);
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| action.starts_with(prefix));
+    let class = if starts(&["Launch", "GraphLaunch"]) {
+        CallClass::Launch
+    } else if starts(&["Memcpy"]) && !action.contains("Async") {
+        CallClass::BlockingCopy
+    } else if starts(&["Memcpy", "Memset", "MemPrefetch"]) {
+        CallClass::Copy
+    } else if action.ends_with("Synchronize") {
+        CallClass::Wait
+    } else if starts(&[
+        "Malloc",
+        "Free",
+        "HostAlloc",
+        "HostRegister",
+        "HostUnregister",
+        "ArrayCreate",
+        "Array3DCreate",
+    ]) || starts(&["MemAlloc", "MemFree", "MemHostAlloc", "MemHostRegister", "MemHostUnregister"])
+        || starts(&["MemCreate", "MemRelease", "MemMap", "MemUnmap"])
+    {
+        CallClass::Allocate
+    } else {
+        CallClass::Other
+    };
+    let role =
+        if starts(&["LaunchKernel", "LaunchCooperativeKernel", "GraphLaunch"]) && kinds.has(Kinds::KERNELS) {
+            Role::RunsKernel
+        } else if starts(&["StreamBeginCapture"]) {
+            Role::BeginsCapture
+        } else if starts(&["StreamEndCapture"]) {
+            Role::EndsCapture
+        } else {
+            Role::Plain
+        };
+    // Work is tied to its thread and range through its call, even when calls are not asked for.
+    let wanted_by = match class {
+        CallClass::Other => Kinds::CUDA_TRIVIAL_CALLS,
+        CallClass::Launch => Kinds::CUDA_CALLS | Kinds::KERNELS | Kinds::COPIES,
+        CallClass::Copy | CallClass::BlockingCopy => Kinds::CUDA_CALLS | Kinds::COPIES,
+        CallClass::Allocate => Kinds::CUDA_CALLS | Kinds::ALLOCATIONS,
+        CallClass::Wait => Kinds::CUDA_CALLS,
+    };
+    Function { name: Text::new(name.as_bytes()), class, role, traced: kinds.has(wanted_by) }
+}
+
+pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) {
+    const STORED: u64 = 1;
+    const OUTERMOST: u64 = 2;
+
+    let list = if domain == domain::DRIVER { &table.driver } else { &table.runtime };
+    let Some(function) = list.get(id as usize).and_then(Option::as_ref) else { return };
+    // SAFETY: CUPTI lends this word to its subscriber for the length of the call.
+    let Some(state) = (unsafe { call.scratch.as_mut() }) else { return };
+    let correlation = u64::from(call.correlation);
+
+    if call.site == CALL_ENTER {
+        *state = 0;
+        thread::with(1, |Thread { open_call, writer, .. }| {
+            // The driver call inside a runtime call is the same call again.
+            if *open_call == correlation {
+                return;
+            }
+            if *open_call == 0 {
+                (*open_call, *state) = (correlation, OUTERMOST);
+            }
+            let expects_work = function.role == Role::RunsKernel && OPEN_CAPTURES.load(Relaxed) == 0;
+            let small = if domain == domain::DRIVER { DRIVER_CALL } else { 0 }
+                | if expects_work { EXPECTS_WORK } else { 0 };
+            let head = Head { small, ..Head::new(Kind::CallEnter, function.class as u8) };
+            if function.traced && writer.ready() && writer.named_event(head, function.name, &[correlation]) {
+                *state |= STORED;
+            }
+        });
+    } else if *state != 0 {
+        // SAFETY: at exit this is null or points to the result; every call of these classes returns a status.
+        let failed = || unsafe { call.return_value.as_ref() }.is_some_and(|&status| status != 0);
+        match function.role {
+            Role::BeginsCapture if !failed() => _ = OPEN_CAPTURES.fetch_add(1, Relaxed),
+            Role::EndsCapture => _ = OPEN_CAPTURES.fetch_update(Relaxed, Relaxed, |open| open.checked_sub(1)),
+            _ => {}
+        }
+        let failed = function.class != CallClass::Other && failed();
+        thread::with(0, |Thread { open_call, writer, .. }| {
+            if *state & OUTERMOST != 0 {
+                *open_call = 0;
+            }
+            if *state & STORED != 0 && writer.ready() {
+                writer.close(Head::new(Kind::CallExit, failed.into()), &[correlation]);
+            }
+        });
+    }
+}

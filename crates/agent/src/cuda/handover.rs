@@ -1,0 +1,74 @@
+//! Steps aside for a profiler that the program starts itself, such as torch.profiler.
+//!
+//! CUPTI serves one client. The program's own comes first, since it would work in a bare run, so the
+//! two calls with which a client begins are interposed.
+
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use wavetap_wire::record::Notice;
+
+use super::layouts::{NOT_INITIALIZED, Status};
+use super::library::{Library, loaded_cupti};
+use super::{flusher, tell};
+use crate::os::{Hidden, KeepErrno, as_function};
+
+static PROGRAM_USES_CUPTI: AtomicBool = AtomicBool::new(false);
+
+pub fn program_uses_cupti() -> bool {
+    PROGRAM_USES_CUPTI.load(Relaxed)
+}
+
+pub fn announce() {
+    let torch = Library::already_loaded("libtorch_cpu.so").is_some();
+    tell(Notice::GpuHandedOver, if torch { "torch.profiler" } else { "the program's own profiler" });
+}
+
+/// Gives CUPTI up, and finds the function that the program meant to call.
+fn step_aside(name: &'static CStr) -> *mut c_void {
+    let _errno = KeepErrno::new();
+    if !PROGRAM_USES_CUPTI.swap(true, Relaxed) && flusher::leave() {
+        announce();
+    }
+    // Python loads its extensions, and their CUPTI, out of sight of RTLD_NEXT.
+    loaded_cupti().map_or_else(|| Hidden::new(name).address(), |cupti| cupti.symbol(name))
+}
+
+type ThreeWords = unsafe extern "C" fn(usize, usize, usize) -> Status;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuptiSubscribe(subscriber: usize, callback: usize, data: usize) -> Status {
+    // SAFETY: the program's three pointers go to the function that it meant them for.
+    unsafe {
+        as_function::<ThreeWords>(step_aside(c"cuptiSubscribe"))
+            .map_or(NOT_INITIALIZED, |real| real(subscriber, callback, data))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuptiSubscribe_v2(
+    subscriber: usize,
+    callback: usize,
+    data: usize,
+    options: usize,
+) -> Status {
+    // SAFETY: as in `cuptiSubscribe`.
+    unsafe {
+        as_function::<unsafe extern "C" fn(usize, usize, usize, usize) -> Status>(step_aside(
+            c"cuptiSubscribe_v2",
+        ))
+        .map_or(NOT_INITIALIZED, |real| real(subscriber, callback, data, options))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuptiActivityRegisterCallbacks(requested: usize, completed: usize) -> Status {
+    // SAFETY: as in `cuptiSubscribe`.
+    unsafe {
+        as_function::<unsafe extern "C" fn(usize, usize) -> Status>(step_aside(
+            c"cuptiActivityRegisterCallbacks",
+        ))
+        .map_or(NOT_INITIALIZED, |real| real(requested, completed))
+    }
+}

@@ -1,0 +1,142 @@
+//! Finds and opens CUPTI, preferring the copy that the program already uses.
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::ptr::{NonNull, null};
+
+use super::layouts::{SUCCESS, Status, UnifiedMemoryConfig};
+use crate::os::{self, as_function, c_bytes};
+
+const NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
+
+pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
+pub type BufferRequested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
+pub type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
+
+/// A library that is never closed.
+#[derive(Clone, Copy)]
+pub struct Library(NonNull<c_void>);
+
+impl Library {
+    fn open(path: &Path, flags: i32) -> Option<Library> {
+        let path = CString::new(path.as_os_str().as_bytes()).ok()?;
+        // SAFETY: the path is a C string, and names one of NVIDIA's libraries or the user's own choice.
+        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | flags) };
+        // SAFETY: this only clears the message of a failure, which the program must not find.
+        unsafe { libc::dlerror() };
+        NonNull::new(handle).map(Library)
+    }
+
+    pub fn already_loaded(name: &str) -> Option<Library> {
+        Library::open(Path::new(name), libc::RTLD_NOLOAD)
+    }
+
+    pub fn symbol(self, name: &CStr) -> *mut c_void {
+        // SAFETY: the handle is open, and the name is a C string.
+        unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) }
+    }
+}
+
+macro_rules! functions {
+    ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
+        pub struct Cupti {
+            $(pub $field: unsafe extern "C" fn($($argument),*) -> Status,)*
+        }
+
+        impl Cupti {
+            fn bind(library: Library) -> Option<Cupti> {
+                // SAFETY: each type is the one in CUPTI's headers.
+                Some(Cupti { $($field: unsafe { as_function(library.symbol($symbol)) }?,)* })
+            }
+        }
+    };
+}
+
+functions! {
+    subscribe = c"cuptiSubscribe"(*mut usize, Callback, *mut c_void);
+    unsubscribe = c"cuptiUnsubscribe"(usize);
+    enable_callback = c"cuptiEnableCallback"(u32, usize, u32, u32);
+    callback_name = c"cuptiGetCallbackName"(u32, u32, *mut *const c_char);
+    register_buffers = c"cuptiActivityRegisterCallbacks"(BufferRequested, BufferCompleted);
+    set_attribute = c"cuptiActivitySetAttribute"(u32, *mut usize, *mut c_void);
+    enable = c"cuptiActivityEnable"(u32);
+    disable = c"cuptiActivityDisable"(u32);
+    configure_unified_memory = c"cuptiActivityConfigureUnifiedMemoryCounter"(*const UnifiedMemoryConfig, u32);
+    flush = c"cuptiActivityFlushAll"(u32);
+    next_record = c"cuptiActivityGetNextRecord"(*mut u8, usize, *mut *const u32);
+    dropped_records = c"cuptiActivityGetNumDroppedRecords"(*mut c_void, u32, *mut usize);
+    timestamp = c"cuptiGetTimestamp"(*mut u64);
+    version = c"cuptiGetVersion"(*mut u32);
+    result_string = c"cuptiGetResultString"(Status, *mut *const c_char);
+}
+
+impl Cupti {
+    /// Turns a failure into its name, such as `CUPTI_ERROR_NOT_SUPPORTED`.
+    pub fn check(&self, status: Status) -> Result<(), String> {
+        if status == SUCCESS {
+            return Ok(());
+        }
+        let mut name = null();
+        // SAFETY: CUPTI stores a static string or leaves the null.
+        let name = unsafe {
+            (self.result_string)(status, &mut name);
+            c_bytes(name)
+        };
+        Err(if name.is_empty() {
+            format!("CUPTI error {status}")
+        } else {
+            String::from_utf8_lossy(name).into()
+        })
+    }
+
+    pub fn path(&self) -> String {
+        String::from_utf8_lossy(os::file_holding(self.flush as *const _).unwrap_or_default()).into()
+    }
+
+    pub fn api_version(&self) -> u32 {
+        let mut version = 0;
+        // SAFETY: CUPTI only stores the number.
+        unsafe { (self.version)(&mut version) };
+        version
+    }
+}
+
+pub fn loaded_cupti() -> Option<Library> {
+    NAMES.into_iter().find_map(Library::already_loaded)
+}
+
+/// The copies of CUPTI that can be opened, best first. Each is opened only when its turn comes.
+pub fn candidates() -> Box<dyn Iterator<Item = Cupti>> {
+    let bind = |path: PathBuf| Cupti::bind(Library::open(&path, 0)?);
+    if let Some(chosen) = variable_path(c"WAVETAP_CUPTI") {
+        return Box::new(bind(chosen).into_iter());
+    }
+    if let Some(loaded) = loaded_cupti() {
+        return Box::new(Cupti::bind(loaded).into_iter());
+    }
+    let paths = folders().into_iter().flat_map(|folder| NAMES.map(|name| folder.join(name)));
+    Box::new(paths.filter_map(bind))
+}
+
+fn variable_path(name: &CStr) -> Option<PathBuf> {
+    os::variable(name).filter(|value| !value.is_empty()).map(|value| OsStr::from_bytes(value).into())
+}
+
+fn folders() -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    // Beside the program's CUDA runtime, as a toolkit, conda and NVIDIA's wheels for 13 and 12 lay it out.
+    let runtime = ["libcudart.so.13", "libcudart.so.12"].into_iter().find_map(Library::already_loaded);
+    if let Some(file) = runtime.and_then(|runtime| os::file_holding(runtime.symbol(c"cudaMalloc")))
+        && let Some(folder) = Path::new(OsStr::from_bytes(file)).parent()
+    {
+        folders.extend([".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64"].map(|step| folder.join(step)));
+    }
+    // No folder: the loader's own search.
+    folders.push(PathBuf::new());
+    let toolkits = [variable_path(c"CUDA_HOME"), variable_path(c"CUDA_PATH"), Some("/usr/local/cuda".into())];
+    for toolkit in toolkits.into_iter().flatten() {
+        folders.extend(["lib64", "extras/CUPTI/lib64"].map(|step| toolkit.join(step)));
+    }
+    folders
+}

@@ -1,0 +1,41 @@
+//! The NVIDIA back end, on CUPTI 12 and 13.
+//!
+//! API calls come from CUPTI's callbacks, on the calling thread, so they are stored in order with that
+//! thread's markers and survive `kill -9`. Work on the GPU comes from its activity buffers.
+
+mod activity;
+mod buffers;
+mod calls;
+mod flusher;
+mod handover;
+mod layouts;
+mod library;
+mod tracer;
+
+use std::ffi::c_int;
+
+use wavetap_wire::record::{Head, Kind, Notice};
+
+pub use self::flusher::drain;
+use crate::os::KeepErrno;
+use crate::writer::Text;
+use crate::{link, thread};
+
+/// The driver calls this from `cuInit`, having found us in `CUDA_INJECTION64_PATH`.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjection() -> c_int {
+    let _errno = KeepErrno::new();
+    if let Some(session) = link::session().filter(|session| session.kinds.needs_gpu())
+        && link::segment().is_some()
+        && let Err(reason) = tracer::start(session)
+    {
+        tell(Notice::GpuUnavailable, &reason);
+    }
+    1
+}
+
+fn tell(notice: Notice, sentence: &str) {
+    thread::write(0, |writer| {
+        writer.put_named(Head::new(Kind::Notice, notice as u8), Text::new(sentence.as_bytes()), &[]);
+    });
+}

@@ -1,0 +1,204 @@
+//! Subscribes to CUPTI and switches tracing on and off.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use wavetap_wire::record::Notice;
+use wavetap_wire::{Kinds, Session};
+
+use super::calls::{self, CallTable};
+use super::layouts::{self, StateData, UnifiedMemoryConfig, domain, kind, unified};
+use super::library::{self, Cupti};
+use super::{buffers, flusher, handover, tell};
+use crate::os::{self, KeepErrno, c_bytes};
+
+pub struct Tracer {
+    pub cupti: Cupti,
+    pub session: &'static Session<'static>,
+    pub calls: CallTable,
+    subscriber: usize,
+    paging_configured: AtomicBool,
+    tracing: AtomicBool,
+}
+
+static TRACER: OnceLock<Tracer> = OnceLock::new();
+
+pub fn get() -> Option<&'static Tracer> {
+    TRACER.get()
+}
+
+/// On failure, gives a sentence with the cause and the remedy.
+pub fn start(session: &'static Session<'static>) -> Result<(), String> {
+    if get().is_some() {
+        return Ok(());
+    }
+    if handover::program_uses_cupti() {
+        handover::announce();
+        return Ok(());
+    }
+    let (cupti, subscriber) = subscribe()?;
+    let calls = CallTable::new(&cupti, session.kinds);
+    let (paging_configured, tracing) = Default::default();
+    let tracer =
+        TRACER.get_or_init(|| Tracer { cupti, session, calls, subscriber, paging_configured, tracing });
+    tracer
+        .prepare()
+        .map_err(|error| format!("GPU work was not recorded: {} gave {error}.", tracer.cupti.path()))?;
+    flusher::start(tracer)?;
+    tell(Notice::GpuTracing, &format!("CUPTI API {} ({})", tracer.cupti.api_version(), tracer.cupti.path()));
+    Ok(())
+}
+
+fn subscribe() -> Result<(Cupti, usize), String> {
+    let mut failure = match os::variable(c"WAVETAP_CUPTI").filter(|path| !path.is_empty()) {
+        Some(path) => {
+            format!("WAVETAP_CUPTI names {}, which is not CUPTI 12 or 13", String::from_utf8_lossy(path))
+        }
+        None => "libcupti.so.13 or .12 was not found. Install it with the CUDA toolkit or `pip install \
+            nvidia-cuda-cupti`, and if need be set WAVETAP_CUPTI to its path"
+            .into(),
+    };
+    for cupti in library::candidates() {
+        let mut subscriber = 0;
+        // SAFETY: the callback has CUPTI's signature, and stays loaded.
+        let status = unsafe { (cupti.subscribe)(&mut subscriber, on_callback, null_mut()) };
+        let Err(error) = cupti.check(status) else { return Ok((cupti, subscriber)) };
+        let remedy = match status {
+            layouts::MULTIPLE_SUBSCRIBERS => {
+                "Another profiler holds CUPTI and gets the GPU data; run without it"
+            }
+            _ => "Set WAVETAP_CUPTI to a libcupti no newer than the driver's CUDA version",
+        };
+        failure = format!("{} gave {error}. {remedy}", cupti.path());
+        if status != layouts::NOT_INITIALIZED {
+            break;
+        }
+    }
+    Err(format!("GPU work was not recorded: {failure}."))
+}
+
+impl Tracer {
+    fn prepare(&self) -> Result<(), String> {
+        self.promise_zeroed_buffers(true);
+        // SAFETY: the callbacks have CUPTI's signatures, and stay loaded.
+        unsafe {
+            self.cupti.check((self.cupti.register_buffers)(buffers::on_requested, buffers::on_completed))?;
+            self.cupti.check((self.cupti.enable)(kind::DEVICE))?;
+        }
+        self.set_callback(domain::RESOURCE, layouts::INIT_FINISHED, true);
+        self.set_callback(domain::STATE, layouts::FATAL_ERROR, true);
+        self.set_callback(domain::STATE, layouts::ERROR, true);
+        // A graph capture may begin before the recorded window does.
+        self.calls.capture_calls().for_each(|(domain, id)| self.set_callback(domain, id, true));
+        Ok(())
+    }
+
+    fn promise_zeroed_buffers(&self, zeroed: bool) {
+        let (mut value, mut size) = (u8::from(zeroed), 1);
+        // SAFETY: this attribute is one byte.
+        unsafe { (self.cupti.set_attribute)(layouts::ZEROED_BUFFERS, &mut size, (&raw mut value).cast()) };
+    }
+
+    fn set_callback(&self, domain: u32, id: u32, on: bool) {
+        // SAFETY: the subscriber is ours. An id that this CUPTI lacks gives an error and nothing else.
+        unsafe { (self.cupti.enable_callback)(on.into(), self.subscriber, domain, id) };
+    }
+
+    fn set_activity(&self, kind: u32, what: &str, on: bool) {
+        // SAFETY: these take a plain number.
+        let status = unsafe { if on { (self.cupti.enable)(kind) } else { (self.cupti.disable)(kind) } };
+        if let (true, Err(error)) = (on, self.cupti.check(status)) {
+            tell(Notice::GpuWarning, &format!("{what} were not recorded: CUPTI gave {error}."));
+        }
+    }
+
+    /// Calls are traced only while their work is, so that a launch with no record is a true loss.
+    pub fn set_tracing(&self, on: bool) {
+        if self.tracing.swap(on, Relaxed) == on {
+            return;
+        }
+        let set_calls =
+            || self.calls.traced_calls().for_each(|(domain, id)| self.set_callback(domain, id, on));
+        if !on {
+            set_calls();
+        }
+        let activities = [
+            (Kinds::KERNELS, kind::CONCURRENT_KERNEL, "Kernels"),
+            (Kinds::COPIES, kind::MEMCPY, "Copies"),
+            (Kinds::COPIES, kind::PEER_MEMCPY, "Copies between GPUs"),
+            (Kinds::COPIES, kind::MEMSET, "Memsets"),
+            (Kinds::ALLOCATIONS, kind::MEMORY, "Allocations"),
+        ];
+        for (_, kind, what) in activities.into_iter().filter(|(wanted, ..)| self.session.kinds.has(*wanted)) {
+            self.set_activity(kind, what, on);
+        }
+        if on {
+            set_calls();
+        }
+    }
+
+    /// CUPTI only accepts this between `cuInit` and the first context, so it ignores the window.
+    fn start_paging(&self) {
+        let counters =
+            [unified::TO_DEVICE, unified::TO_HOST, unified::TO_PEER, unified::CPU_FAULT, unified::GPU_FAULT];
+        let config = counters.map(|kind| UnifiedMemoryConfig {
+            scope: unified::ALL_DEVICES,
+            kind,
+            device: 0,
+            enable: 1,
+        });
+        // SAFETY: the count is the array's.
+        let configured = unsafe {
+            self.cupti
+                .check((self.cupti.configure_unified_memory)(config.as_ptr(), config.len() as u32))
+                .and_then(|()| self.cupti.check((self.cupti.enable)(kind::UNIFIED_MEMORY)))
+        };
+        self.paging_configured.store(configured.is_ok(), Relaxed);
+        if let Err(error) = configured {
+            super::activity::explain_missing_paging(error);
+        }
+    }
+
+    /// Leaves CUPTI as another client expects to find it. `cuptiFinalize` is not safe here.
+    pub fn leave(&self) {
+        self.set_tracing(false);
+        self.set_activity(kind::DEVICE, "Devices", false);
+        if self.paging_configured.swap(false, Relaxed) {
+            self.set_activity(kind::UNIFIED_MEMORY, "Page faults", false);
+        }
+        buffers::flush_forced(self);
+        self.promise_zeroed_buffers(false);
+        // SAFETY: the subscriber is ours, and is not used again.
+        unsafe { (self.cupti.unsubscribe)(self.subscriber) };
+    }
+}
+
+unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    let Some(tracer) = get() else { return };
+    match domain {
+        domain::DRIVER | domain::RUNTIME => {
+            // SAFETY: CUPTI passes a `CUpti_CallbackData` in these domains.
+            if let Some(call) = unsafe { data.cast::<layouts::CallData>().as_ref() } {
+                calls::on_call(&tracer.calls, domain, id, call);
+            }
+        }
+        domain::RESOURCE if id == layouts::INIT_FINISHED && tracer.session.kinds.has(Kinds::PAGING) => {
+            let _errno = KeepErrno::new();
+            tracer.start_paging();
+        }
+        domain::STATE => {
+            let _errno = KeepErrno::new();
+            // SAFETY: CUPTI passes a `CUpti_StateData` in this domain, whose message is null or a C string.
+            let message = unsafe { data.cast::<StateData>().as_ref().map(|state| c_bytes(state.message)) };
+            let message = String::from_utf8_lossy(message.unwrap_or_default());
+            tell(
+                Notice::GpuWarning,
+                &format!("CUPTI reported an error, so GPU records may be missing: {message}"),
+            );
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,110 @@
+//! Keeps a child recorded when its parent starts it with an environment of its own making.
+
+use std::ffi::{CString, c_char};
+use std::sync::OnceLock;
+
+use wavetap_wire::SESSION_VARIABLE;
+
+use crate::link;
+use crate::os::{self, c_bytes, c_strings};
+
+pub type Environment = *const *const c_char;
+
+const PRELOAD: &[u8] = b"LD_PRELOAD=";
+// The work is done on the stack, as a `vfork` child may not allocate. A larger environment goes unchanged.
+const MAX_ENTRIES: usize = 1024;
+const MAX_LIST_BYTES: usize = 2048;
+
+struct Needed {
+    /// `NAME=value` entries that are added where `NAME` is missing.
+    settings: Vec<CString>,
+    /// Colon-separated lists, each as `NAME=` and the item that it must have.
+    lists: Vec<(&'static [u8], Vec<u8>)>,
+}
+
+static NEEDED: OnceLock<Needed> = OnceLock::new();
+
+/// Runs once, as the library is loaded.
+pub fn remember() {
+    let (Some(session), Some(agent)) = (link::session_text(), os::file_holding(remember as *const _)) else {
+        return;
+    };
+    let entry = |name: &[u8], value: &[u8]| CString::new([name, b"=", value].concat()).ok();
+    let ours = [c"CUDA_INJECTION64_PATH", c"NVTX_INJECTION64_PATH", c"WAVETAP_CUPTI"];
+    let mut settings: Vec<_> =
+        ours.iter().filter_map(|name| entry(name.to_bytes(), os::variable(name)?)).collect();
+    settings.extend(entry(SESSION_VARIABLE.to_bytes(), session.as_bytes()));
+
+    // The `roctx` module is unpacked beside the agent.
+    let folder =
+        agent.iter().rposition(|&byte| byte == b'/').and_then(|slash| agent.get(..slash)).unwrap_or(b".");
+    let lists = vec![(PRELOAD, agent.to_vec()), (b"PYTHONPATH=", [folder, b"/python"].concat())];
+    let _ = NEEDED.set(Needed { settings, lists });
+}
+
+/// Calls `start` with `given`, to which our variables have been added if it lacks them.
+///
+/// # Safety
+/// `given` must be null or a null-ended array of C strings.
+pub unsafe fn with_ours<R>(given: Environment, start: impl FnOnce(Environment) -> R) -> R {
+    // SAFETY: the caller's promise.
+    let entries = unsafe { entries_of(given) };
+    let Some(needed) = NEEDED.get().filter(|_| link::is_wanted()) else { return start(given) };
+    let session =
+        entries.clone().find_map(|entry| entry.strip_prefix(SESSION_VARIABLE.to_bytes())?.strip_prefix(b"="));
+    // Another session means a wavetap run inside this one, which has made its own arrangements.
+    let foreign = session.is_some_and(|session| Some(session) != link::session_text().map(str::as_bytes));
+    let lacks_setting = needed.settings.iter().any(|setting| !sets(entries.clone(), setting.to_bytes()));
+    let lacks_item = needed.lists.iter().any(|(name, item)| !lists(entries.clone(), name, item));
+    // SAFETY: the caller's promise.
+    if foreign || !(lacks_setting || lacks_item) {
+        start(given)
+    } else {
+        unsafe { extend(given, needed, start) }
+    }
+}
+
+/// # Safety
+/// As for `with_ours`.
+unsafe fn entries_of<'a>(given: Environment) -> impl Iterator<Item = &'a [u8]> + Clone {
+    // SAFETY: the caller's promise.
+    unsafe { c_strings(given).map(|entry| c_bytes(entry)) }
+}
+
+fn sets<'a>(mut entries: impl Iterator<Item = &'a [u8]>, setting: &[u8]) -> bool {
+    let name = setting.split_inclusive(|&byte| byte == b'=').next().unwrap_or_default();
+    entries.any(|entry| entry.starts_with(name))
+}
+
+fn lists<'a>(mut entries: impl Iterator<Item = &'a [u8]>, name: &[u8], item: &[u8]) -> bool {
+    let list = entries.find_map(|entry| entry.strip_prefix(name)).unwrap_or_default();
+    list.split(|&byte| byte == b':' || byte == b' ').any(|listed| listed == item)
+}
+
+/// # Safety
+/// As for `with_ours`.
+#[inline(never)]
+unsafe fn extend<R>(given: Environment, needed: &Needed, start: impl FnOnce(Environment) -> R) -> R {
+    let mut joined = [[0u8; MAX_LIST_BYTES]; 2];
+    // SAFETY: the caller's promise.
+    let entries = unsafe { entries_of(given) };
+    for ((name, item), buffer) in needed.lists.iter().zip(&mut joined) {
+        let old = entries.clone().find_map(|entry| entry.strip_prefix(*name)).unwrap_or_default();
+        let parts: [&[u8]; 4] = [name, old, if old.is_empty() { b"" } else { b":" }, item];
+        if !lists(entries.clone(), name, item)
+            && parts.iter().map(|part| part.len()).sum::<usize>() < MAX_LIST_BYTES
+        {
+            buffer.iter_mut().zip(parts.into_iter().flatten()).for_each(|(to, from)| *to = *from);
+        }
+    }
+    let new_lists = joined.iter().filter(|buffer| buffer[0] != 0).map(|buffer| &buffer[..]);
+    let kept = entries.clone().filter(|entry| !sets(new_lists.clone(), entry) || !entry.contains(&b'='));
+    let new_settings = needed.settings.iter().map(|setting| setting.to_bytes());
+    let mut all =
+        kept.chain(new_lists.clone()).chain(new_settings.filter(|setting| !sets(entries.clone(), setting)));
+
+    // Each entry, whichever of the three kinds it is, has a NUL after it.
+    let mut pointers = [std::ptr::null::<c_char>(); MAX_ENTRIES + 1];
+    pointers.iter_mut().take(MAX_ENTRIES).zip(&mut all).for_each(|(to, entry)| *to = entry.as_ptr().cast());
+    if all.next().is_some() { start(given) } else { start(pointers.as_ptr()) }
+}

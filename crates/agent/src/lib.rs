@@ -1,0 +1,18 @@
+//! The library inside the user's process. It stamps and stores; all thinking happens in the collector.
+//!
+//! Rules for every line here: no panic, no change to `errno`, no signal handler, no open descriptor kept,
+//! and no wait without a limit. System calls go through rustix, which neither sets `errno` nor is a
+//! cancellation point.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod cuda;
+mod environment;
+mod lifecycle;
+mod link;
+mod markers;
+mod nvtx;
+mod os;
+mod roctx;
+mod thread;
+mod writer;

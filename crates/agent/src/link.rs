@@ -1,0 +1,240 @@
+//! This process's tie to the collector: the session's settings and the shared segment.
+
+use std::ffi::c_char;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::time::Duration;
+
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::io::{Errno, Result, retry_on_intr};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{
+    AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
+    SocketType,
+};
+use rustix::process::{Pid, Resource, getpid, getppid, getrlimit};
+use wavetap_wire::{CHUNK_BYTES, Header, RECORDED_VARIABLES, SESSION_VARIABLE, Segment, Session, VERSION};
+
+use crate::os::{self, KeepErrno};
+
+/// The longest that the program is ever held up by a collector that does not answer.
+pub const WAIT_LIMIT: Duration = Duration::from_secs(2);
+
+// Any other state is the address of the segment. Segments are never unmapped, so a child's differs.
+const UNCONNECTED: usize = 0;
+const CONNECTING: usize = 1;
+const OFF: usize = 2;
+
+/// Alone in its page, which the kernel zeroes in a child however that was forked.
+#[repr(align(4096))]
+struct ForkLocal(AtomicUsize);
+
+static STATE: ForkLocal = ForkLocal(AtomicUsize::new(UNCONNECTED));
+static SEGMENT_BYTES: AtomicUsize = AtomicUsize::new(0);
+/// In a child that has not connected yet, this is still its parent's.
+static LATEST_HEADER: AtomicPtr<Header> = AtomicPtr::new(null_mut());
+static ARGUMENTS: AtomicPtr<*const c_char> = AtomicPtr::new(null_mut());
+static STARTED_BY_COLLECTOR: AtomicBool = AtomicBool::new(false);
+
+/// Read once, since the program may later clear its environment.
+pub fn session() -> Option<&'static Session<'static>> {
+    static SESSION: OnceLock<Option<Session<'static>>> = OnceLock::new();
+    SESSION.get_or_init(|| Session::parse(session_text()?)).as_ref()
+}
+
+pub fn session_text() -> Option<&'static str> {
+    static TEXT: OnceLock<Option<String>> = OnceLock::new();
+    TEXT.get_or_init(|| String::from_utf8(os::variable(SESSION_VARIABLE)?.to_vec()).ok()).as_deref()
+}
+
+/// Runs once, as the library is loaded.
+pub fn start(arguments: *const *const c_char) {
+    extern "C" fn forget_parent() {
+        STATE.0.store(UNCONNECTED, Relaxed);
+        STARTED_BY_COLLECTOR.store(false, Relaxed);
+    }
+
+    let Some(session) = session() else { return };
+    ARGUMENTS.store(arguments.cast_mut(), Relaxed);
+    STARTED_BY_COLLECTOR.store(Pid::as_raw(getppid()) as u32 == session.collector_pid, Relaxed);
+    // SAFETY: the page holds only `STATE`, for which zero is a valid value. The handler, which serves
+    // kernels without this advice, only stores to atomics.
+    unsafe {
+        let _ = rustix::mm::madvise((&raw const STATE).cast_mut().cast(), 4096, Advice::LinuxWipeOnFork);
+        libc::pthread_atfork(None, None, Some(forget_parent));
+    }
+    segment();
+}
+
+/// Differs from an earlier reading after a fork, and once recording has ended.
+#[inline(always)]
+pub fn state() -> usize {
+    STATE.0.load(Relaxed)
+}
+
+/// The segment of this very process, without connecting. A `vfork` child, which shares our memory, has none.
+pub fn own_segment() -> Option<Segment<'static>> {
+    segment_at(STATE.0.load(Acquire)).filter(|segment| segment.header.own_pid.load(Relaxed) == own_pid())
+}
+
+/// The segment, connecting first if need be; `None` when nothing is being recorded.
+pub fn segment() -> Option<Segment<'static>> {
+    if state() == UNCONNECTED && STATE.0.compare_exchange(UNCONNECTED, CONNECTING, Acquire, Relaxed).is_ok() {
+        let _errno = KeepErrno::new();
+        STATE.0.store(session().map_or(OFF, connect), Release);
+    }
+    for _ in 0..2 * WAIT_LIMIT.as_millis() {
+        if state() != CONNECTING {
+            break;
+        }
+        nap(Duration::from_millis(1));
+    }
+    let segment = segment_at(STATE.0.load(Acquire))?;
+    if segment.header.closed.load(Relaxed) != 0 {
+        STATE.0.store(OFF, Relaxed);
+        return None;
+    }
+    Some(segment)
+}
+
+pub fn nap(time: Duration) {
+    let _ = rustix::thread::nanosleep(&time.try_into().unwrap_or_default());
+}
+
+/// Stops recording, and says so once, if the collector has died.
+pub fn check_collector() -> bool {
+    let refused =
+        session().is_some_and(|session| dial(session).is_err_and(|error| error == Errno::CONNREFUSED));
+    if refused && STATE.0.swap(OFF, Relaxed) > OFF {
+        let message = b"wavetap: the collector died; the program runs on unprofiled. \
+            `wavetap analyze` opens what was recorded until then.\n";
+        // SAFETY: the descriptor is only written to; if the program closed it, the write fails.
+        let _ = rustix::io::write(unsafe { std::os::fd::BorrowedFd::borrow_raw(2) }, message);
+    }
+    !refused
+}
+
+/// Whether the collector started this process and is no longer its parent.
+pub fn orphaned() -> bool {
+    STARTED_BY_COLLECTOR.load(Relaxed)
+        && session().is_some_and(|session| Pid::as_raw(getppid()) as u32 != session.collector_pid)
+}
+
+fn own_pid() -> u32 {
+    getpid().as_raw_pid() as u32
+}
+
+fn segment_at(state: usize) -> Option<Segment<'static>> {
+    // SAFETY: such a state is the address of a mapping of this size, which is never unmapped.
+    (state > OFF).then(|| unsafe { Segment::from_raw(state as *const u8, SEGMENT_BYTES.load(Relaxed)) })
+}
+
+/// Gives the new state. It waits for no answer: the memory lives on in the socket until it is received.
+fn connect(session: &Session) -> usize {
+    let connected = dial(session).and_then(|socket| {
+        let memory = map_segment();
+        if let Ok((_, segment)) = &memory {
+            describe_process(session, segment.header);
+        }
+        // Without memory the greeting still goes, so that the report can name this process.
+        greet(&socket, memory.as_ref().ok().map(|(file, _)| file))?;
+        Ok(memory.ok().map(|(_, segment)| std::ptr::from_ref(segment.header)))
+    });
+    match connected {
+        Ok(Some(header)) => {
+            LATEST_HEADER.store(header.cast_mut(), Relaxed);
+            header as usize
+        }
+        Ok(None) => OFF,
+        Err(_) => {
+            // SAFETY: null, or the header of a segment that is never unmapped.
+            if let Some(parent) = unsafe { LATEST_HEADER.load(Relaxed).as_ref() } {
+                parent.unreachable_children.fetch_add(1, Relaxed);
+            }
+            OFF
+        }
+    }
+}
+
+fn dial(session: &Session) -> Result<OwnedFd> {
+    let socket =
+        rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    set_socket_timeout(&socket, Timeout::Send, Some(WAIT_LIMIT))?;
+    let address = SocketAddrUnix::new(session.socket)?;
+    retry_on_intr(|| rustix::net::connect(&socket, &address))?;
+    Ok(socket)
+}
+
+fn greet(socket: &OwnedFd, memory: Option<&OwnedFd>) -> Result<usize> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    let files = memory.map(|file| [file.as_fd()]);
+    if let Some(files) = &files {
+        control.push(SendAncillaryMessage::ScmRights(files));
+    }
+    let version = VERSION.to_le_bytes();
+    retry_on_intr(|| {
+        rustix::net::sendmsg(socket, &[IoSlice::new(&version)], &mut control, SendFlags::NOSIGNAL)
+    })
+}
+
+fn map_segment() -> Result<(OwnedFd, Segment<'static>)> {
+    // Growing a file past this limit would end the program with SIGXFSZ.
+    let limit = getrlimit(Resource::Fsize).current.map_or(usize::MAX, |limit| limit as usize);
+    let bytes = Segment::MAX_BYTES.min(limit / CHUNK_BYTES * CHUNK_BYTES);
+    if bytes < Segment::MIN_BYTES {
+        return Err(Errno::FBIG);
+    }
+    let file = rustix::fs::memfd_create(c"wavetap", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    rustix::fs::ftruncate(&file, bytes as u64)?;
+    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    // SAFETY: a fresh mapping of a file whose size is sealed. It is never unmapped.
+    let segment = unsafe {
+        let base = rustix::mm::mmap(
+            null_mut(),
+            bytes,
+            ProtFlags::READ | ProtFlags::WRITE,
+            MapFlags::SHARED,
+            &file,
+            0,
+        )?;
+        let _ = rustix::mm::madvise(base, bytes, Advice::LinuxDontDump);
+        Segment::from_raw(base.cast(), bytes)
+    };
+    SEGMENT_BYTES.store(bytes, Relaxed);
+    Ok((file, segment))
+}
+
+/// The process may be gone before the collector could look it up, so it describes itself.
+fn describe_process(session: &Session, header: &Header) {
+    header.start_stamp.store(session.clock.now().0, Relaxed);
+    header.own_pid.store(own_pid(), Relaxed);
+    header.parent_pid.store(Pid::as_raw(getppid()) as u32, Relaxed);
+
+    let mut room = header.identity.iter();
+    let mut append = |parts: &[&[u8]]| {
+        let bytes = parts.iter().copied().flatten().chain(&[0]);
+        bytes.zip(&mut room).for_each(|(&byte, place)| place.store(byte, Relaxed));
+    };
+    for name in RECORDED_VARIABLES {
+        if let Some(value) = os::variable(name) {
+            append(&[name.to_bytes(), b"=", value]);
+            header.variable_count.fetch_add(1, Relaxed);
+        }
+    }
+    // SAFETY: this is null or `argv`, which lives as long as the process.
+    unsafe { os::c_strings(ARGUMENTS.load(Relaxed)).for_each(|argument| append(&[os::c_bytes(argument)])) };
+    header.identity_len.store((header.identity.len() - room.len()) as u32, Relaxed);
+}
+
+/// False once this process has learnt that the recording is over.
+pub fn is_wanted() -> bool {
+    let state = STATE.0.load(Acquire);
+    state != OFF && segment_at(state).is_none_or(|segment| segment.header.closed.load(Relaxed) == 0)
+}

@@ -1,0 +1,96 @@
+//! Small things from the C library and the loader.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Puts `errno` back when dropped.
+pub struct KeepErrno(i32);
+
+impl KeepErrno {
+    pub fn new() -> Self {
+        // SAFETY: the location of `errno` is valid for as long as its thread lives.
+        KeepErrno(unsafe { *libc::__errno_location() })
+    }
+}
+
+impl Drop for KeepErrno {
+    fn drop(&mut self) {
+        // SAFETY: as in `new`.
+        unsafe { *libc::__errno_location() = self.0 }
+    }
+}
+
+/// The bytes of a C string; none for a null pointer.
+///
+/// # Safety
+/// `text` must be null, or a NUL-ended string that outlives `'a`.
+#[inline(always)]
+pub unsafe fn c_bytes<'a>(text: *const c_char) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    if text.is_null() { &[] } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
+}
+
+/// The entries of an array of C strings such as `argv`.
+///
+/// # Safety
+/// `array` must be null, or a null-ended array that outlives the iterator.
+pub unsafe fn c_strings(array: *const *const c_char) -> impl Iterator<Item = *const c_char> + Clone {
+    // SAFETY: the caller's promise; nothing past the null entry is read.
+    (0..).map_while(move |i| {
+        (!array.is_null()).then(|| unsafe { *array.add(i) }).filter(|entry| !entry.is_null())
+    })
+}
+
+/// The value of an environment variable, good until the program next changes that variable.
+pub fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: `getenv` gives null or a C string, and glibc never frees those.
+    unsafe { NonNull::new(libc::getenv(name.as_ptr())).map(|value| c_bytes(value.as_ptr())) }
+}
+
+/// A function that one of our exports hides.
+pub struct Hidden {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+impl Hidden {
+    pub const fn new(name: &'static CStr) -> Self {
+        Hidden { name, address: AtomicPtr::new(null_mut()) }
+    }
+
+    pub fn address(&self) -> *mut c_void {
+        let mut address = self.address.load(Relaxed);
+        if address.is_null() {
+            // SAFETY: the name is a C string.
+            address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+            self.address.store(address, Relaxed);
+        }
+        address
+    }
+
+    /// # Safety
+    /// `F` must be the type of a pointer to this function.
+    pub unsafe fn get<F: Copy>(&self) -> Option<F> {
+        // SAFETY: the caller's promise.
+        unsafe { as_function(self.address()) }
+    }
+}
+
+/// # Safety
+/// `F` must be the type of a pointer to the function at `address`, unless that is null.
+pub unsafe fn as_function<F: Copy>(address: *mut c_void) -> Option<F> {
+    const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+    // SAFETY: the sizes are equal, and the caller vouches for the type.
+    (!address.is_null()).then(|| unsafe { std::mem::transmute_copy(&address) })
+}
+
+/// The file of the loaded object that holds `address`.
+pub fn file_holding(address: *const c_void) -> Option<&'static [u8]> {
+    // SAFETY: `Dl_info` is plain data that `dladdr` fills in. We only ask about objects that stay loaded.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0).then(|| c_bytes(info.dli_fname))
+    }
+}

@@ -1,0 +1,228 @@
+//! Appends one thread's records to its chunk. The usual path has no lock, allocation or system call.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use wavetap_wire::clock::{Clock, Stamp, boot_time_ns};
+use wavetap_wire::record::{
+    FIRST_PART, Head, Kind, LAST_PART, MARKER_NAME, MAX_NAME_BYTES, NAME_SLOTS, PREFIX_WORDS,
+};
+use wavetap_wire::{CHUNK_WORDS, Chunk, Segment};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::link::{self, WAIT_LIMIT};
+
+/// The end of each chunk is kept for records that close something, so a full buffer drops whole ranges.
+const CLOSING_RESERVE_WORDS: usize = 160;
+const NAME_PART_WORDS: usize = 128;
+
+/// A name with its hash, which stands for its content.
+#[derive(Clone, Copy)]
+pub struct Text<'a> {
+    pub bytes: &'a [u8],
+    pub hash: u64,
+}
+
+impl<'a> Text<'a> {
+    #[inline(always)]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Text { bytes, hash: xxh3_64(bytes) }
+    }
+}
+
+/// All zeroes is a writer that has not written yet.
+#[repr(C)]
+pub struct Writer {
+    /// The value of `link::state` under which `chunk` was claimed.
+    link_state: usize,
+    chunk: Option<&'static Chunk>,
+    filled: usize,
+    tsc: bool,
+    /// Set after a wait in vain; nothing waits again until there has been room.
+    starved: bool,
+    last_sealed: Option<&'static Chunk>,
+    last_sealed_sequence: u64,
+    known_lanes: [u64; 4],
+    name_hashes: [u64; NAME_SLOTS],
+}
+
+impl Writer {
+    /// Whether records are wanted. Must come before the other methods, for each event.
+    #[inline(always)]
+    pub fn ready(&mut self) -> bool {
+        (self.link_state == link::state() && self.link_state != 0) || self.begin()
+    }
+
+    #[inline(always)]
+    pub fn clock(&self) -> Clock {
+        if self.tsc { Clock::Tsc } else { Clock::BootTime }
+    }
+
+    /// Stores an event, or counts it as dropped.
+    #[inline(always)]
+    pub fn event(&mut self, head: Head, payload: &[u64]) -> bool {
+        self.put(head, payload) || dropped(head.kind)
+    }
+
+    /// As `event`, for one that has a name.
+    #[inline(always)]
+    pub fn named_event(&mut self, head: Head, name: Text, payload: &[u64]) -> bool {
+        self.put_named(head, name, payload) || dropped(head.kind)
+    }
+
+    /// Stores a record that is no event of its own, so its loss is not counted.
+    #[inline(always)]
+    pub fn put(&mut self, head: Head, payload: &[u64]) -> bool {
+        self.make_room(payload.len()) && self.append(head, self.clock().now(), payload)
+    }
+
+    #[inline(always)]
+    pub fn put_named(&mut self, head: Head, name: Text, payload: &[u64]) -> bool {
+        let slot = name.hash as usize % NAME_SLOTS;
+        let known = self.name_hashes.get(slot) == Some(&name.hash) || self.define_name(slot, name, head.kind);
+        known && self.put(Head { name: slot as u16, ..head }, payload)
+    }
+
+    /// Stores a record that ends an event. The stamp is taken first, so a wait for room is not charged to it.
+    #[inline(always)]
+    pub fn close(&mut self, head: Head, payload: &[u64]) {
+        let stamp = self.clock().now();
+        if !self.append(head, stamp, payload) && self.next_chunk() {
+            self.append(head, stamp, payload);
+        }
+    }
+
+    pub fn put_at(&mut self, head: Head, stamp: Stamp, payload: &[u64]) -> bool {
+        self.make_room(payload.len()) && self.append(head, stamp, payload)
+    }
+
+    /// Tells the collector a lane's domain, once for each thread.
+    #[inline(always)]
+    pub fn introduce_lane(&mut self, lane: u8, domain: Text) {
+        let (group, bit) = (usize::from(lane / 64), 1 << (lane % 64));
+        if self.known_lanes.get(group).is_some_and(|known| known & bit == 0)
+            && self.put_named(Head::new(Kind::Domain, lane), domain, &[])
+            && let Some(known) = self.known_lanes.get_mut(group)
+        {
+            *known |= bit;
+        }
+    }
+
+    /// Hands the last chunk back as the thread ends.
+    pub fn finish(&mut self) {
+        if self.link_state == link::state() && self.chunk.is_some() {
+            self.close(Head::new(Kind::ThreadEnd, 0), &[]);
+            if let (Some(segment), Some(chunk)) = (link::segment(), self.chunk.take()) {
+                segment.seal(chunk);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self, payload_words: usize) -> bool {
+        self.filled + PREFIX_WORDS + payload_words <= CHUNK_WORDS - CLOSING_RESERVE_WORDS || self.next_chunk()
+    }
+
+    #[inline(always)]
+    fn append(&mut self, head: Head, stamp: Stamp, payload: &[u64]) -> bool {
+        let end = self.filled + PREFIX_WORDS + payload.len();
+        let Some(chunk) = self.chunk else { return false };
+        let Some([first, second, rest @ ..]) = chunk.words.get(self.filled..end) else { return false };
+        first.store(head.pack(payload.len()), Relaxed);
+        second.store(stamp.0, Relaxed);
+        rest.iter().zip(payload).for_each(|(place, &word)| place.store(word, Relaxed));
+        self.filled = end;
+        chunk.commit(end);
+        true
+    }
+
+    #[inline(never)]
+    fn define_name(&mut self, slot: usize, name: Text, user: Kind) -> bool {
+        let mut rest = name.bytes.get(..MAX_NAME_BYTES).unwrap_or(name.bytes);
+        let mut tag =
+            FIRST_PART | if matches!(user, Kind::Push | Kind::Start | Kind::Mark) { MARKER_NAME } else { 0 };
+        while tag & LAST_PART == 0 {
+            let (part, after) = rest.split_at_checked(NAME_PART_WORDS * 8).unwrap_or((rest, &[]));
+            tag |= if after.is_empty() { LAST_PART } else { 0 };
+            let mut words = [0u64; NAME_PART_WORDS];
+            bytemuck::bytes_of_mut(&mut words).iter_mut().zip(part).for_each(|(to, from)| *to = *from);
+            let head = Head { kind: Kind::Name, tag, name: slot as u16, small: part.len() as u16 };
+            if !self.put(head, words.get(..part.len().div_ceil(8)).unwrap_or_default()) {
+                return false;
+            }
+            (rest, tag) = (after, tag & !FIRST_PART);
+        }
+        self.name_hashes.get_mut(slot).map(|hash| *hash = name.hash).is_some()
+    }
+
+    /// A thread's first event, its first after a fork, or its first after recording ended.
+    #[cold]
+    fn begin(&mut self) -> bool {
+        let (Some(_), Some(session)) = (link::segment(), link::session()) else { return false };
+        if self.link_state != 0 {
+            self.name_hashes.fill(0);
+        }
+        self.link_state = link::state();
+        (self.chunk, self.last_sealed, self.filled, self.starved) = (None, None, CHUNK_WORDS, false);
+        self.known_lanes = [0; 4];
+        self.tsc = session.clock == Clock::Tsc;
+
+        let mut name = [0u8; 16];
+        // SAFETY: PR_GET_NAME writes at most 16 bytes, and cannot fail on a valid buffer.
+        unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+        let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+        self.put_named(Head::new(Kind::ThreadName, 0), Text::new(name), &[own_tid().into()]);
+        true
+    }
+
+    #[cold]
+    fn next_chunk(&mut self) -> bool {
+        let Some(session) = link::session() else { return false };
+        let mut deadline = None;
+        loop {
+            let Some(segment) = link::segment() else { return false };
+            if self.try_next_chunk(segment, session.backlog_limit) {
+                self.starved = false;
+                return true;
+            }
+            if self.starved || (deadline.is_none() && !link::check_collector()) {
+                return false;
+            }
+            let now = boot_time_ns();
+            self.starved = session.lossy || now > *deadline.get_or_insert(now + WAIT_LIMIT.as_nanos() as u64);
+            if self.starved {
+                link::check_collector();
+                return false;
+            }
+            link::nap(Duration::from_micros(200));
+        }
+    }
+
+    fn try_next_chunk(&mut self, segment: Segment<'static>, backlog_limit: u32) -> bool {
+        // A thread with no backlog of its own is let through, so that a flood cannot starve a quiet thread.
+        let behind = self.last_sealed.is_some_and(|chunk| chunk.sequence() == self.last_sealed_sequence);
+        if behind && segment.backlog() >= backlog_limit {
+            return false;
+        }
+        let Some(fresh) = segment.claim(self.chunk.map_or_else(own_tid, Chunk::tid)) else { return false };
+        if let Some(full) = self.chunk.replace(fresh) {
+            (self.last_sealed, self.last_sealed_sequence) = (Some(full), full.sequence());
+            segment.seal(full);
+        }
+        self.filled = 0;
+        true
+    }
+}
+
+pub fn own_tid() -> u32 {
+    rustix::thread::gettid().as_raw_pid() as u32
+}
+
+#[cold]
+fn dropped(kind: Kind) -> bool {
+    if let Some(segment) = link::segment() {
+        segment.header.dropped.fetch_add(1, Relaxed);
+        segment.header.dropped_kernels.fetch_add((kind == Kind::Kernel).into(), Relaxed);
+    }
+    false
+}

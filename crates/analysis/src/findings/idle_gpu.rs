@@ -1,0 +1,21 @@
+use wavetap_model::units::{duration, percent};
+
+use crate::{Finding, Report};
+
+/// Pauses take up at least a tenth of the time from the GPU's first work to its last.
+pub fn find(report: &Report) -> Option<Finding> {
+    let device = super::main_device(report)?;
+    let paused_ns = device.idle_ns.saturating_sub(device.short_gaps_ns);
+    (paused_ns > 0 && paused_ns >= device.span_ns / 10).then(|| Finding {
+        kind: "idle_gpu",
+        headline: format!(
+            "GPU {} had no work for {} of the time.",
+            device.index,
+            percent(paused_ns, device.span_ns)
+        ),
+        evidence: format!("{} went to pauses of 1 ms or more.", duration(paused_ns)),
+        cause: "The host was starting up, or doing work of its own such as loading data.".into(),
+        change: "Leave start-up out with --delay. Overlap the host work that remains with the GPU's.".into(),
+        saving_ns: paused_ns,
+    })
+}

@@ -1,0 +1,27 @@
+//! Rules that read a report and say what to change. Each is a file of its own.
+
+mod hot_kernel;
+mod idle_gpu;
+mod launch_bound;
+mod pageable_copies;
+
+use std::cmp::Reverse;
+
+use crate::{DeviceUse, Finding, Report};
+
+const RULES: [fn(&Report) -> Option<Finding>; 4] =
+    [launch_bound::find, idle_gpu::find, pageable_copies::find, hot_kernel::find];
+
+/// Largest saving first. Less than a twentieth of the time in which the GPU was in use is not worth a line.
+pub fn find(report: &Report) -> Vec<Finding> {
+    let worthwhile = report.devices.iter().map(|device| device.span_ns).max().unwrap_or(0) / 20;
+    let mut findings: Vec<_> =
+        RULES.iter().filter_map(|rule| rule(report)).filter(|found| found.saving_ns >= worthwhile).collect();
+    findings.sort_by_key(|finding| Reverse(finding.saving_ns));
+    findings
+}
+
+/// The device that did the most work; another may only have been touched at the start and the end.
+fn main_device(report: &Report) -> Option<&DeviceUse> {
+    report.devices.iter().max_by_key(|device| device.busy_ns)
+}

@@ -1,0 +1,207 @@
+//! Sums what GPUs did.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use wavetap_model::*;
+use wavetap_symbols::{demangle, shorten};
+
+use crate::coverage::Coverage;
+use crate::*;
+
+/// A program that captures a new graph for each step would otherwise fill memory with their nodes.
+const MAX_GRAPH_NODES: usize = 200_000;
+
+struct Runs {
+    timing: Timing,
+    longest: Kernel,
+}
+
+impl Runs {
+    fn first(kernel: &Kernel) -> Runs {
+        Runs { timing: Timing::default(), longest: *kernel }
+    }
+
+    #[inline]
+    fn add(&mut self, kernel: &Kernel) {
+        if kernel.work.span.nanoseconds() > self.timing.max_ns {
+            self.longest = *kernel;
+        }
+        self.timing.add(kernel.work.span.nanoseconds());
+    }
+}
+
+#[derive(Default)]
+pub struct GpuTotals {
+    kernels: HashMap<NameId, Runs>,
+    nodes: HashMap<(ProcessId, GraphNode), (NameId, [u32; 3], Timing)>,
+    kernel_time: Coverage,
+    device_time: IdList<DeviceId, Coverage>,
+    copies: BTreeMap<(Direction, Memory), Transfers>,
+    all_copies: Transfers,
+    memsets: Transfers,
+    allocations: Allocations,
+    unified_memory: UnifiedMemory,
+}
+
+impl GpuTotals {
+    #[inline]
+    pub fn kernel(&mut self, kernel: &Kernel, catalog: &Catalog) {
+        self.kernels.entry(kernel.name).or_insert_with(|| Runs::first(kernel)).add(kernel);
+        self.kernel_time.add(kernel.work.span);
+        self.occupy(&kernel.work, catalog);
+        if let Some(node) = kernel.work.node {
+            let key = (catalog.streams[kernel.work.stream].process, node);
+            if self.nodes.len() < MAX_GRAPH_NODES || self.nodes.contains_key(&key) {
+                let (.., timing) =
+                    self.nodes.entry(key).or_insert((kernel.name, kernel.grid, Timing::default()));
+                timing.add(kernel.work.span.nanoseconds());
+            }
+        }
+    }
+
+    pub fn copy(&mut self, copy: &MemoryCopy, catalog: &Catalog) {
+        for total in
+            [self.copies.entry((copy.direction, copy.host_memory())).or_default(), &mut self.all_copies]
+        {
+            total.add(copy.work.span.nanoseconds(), copy.bytes);
+        }
+        self.occupy(&copy.work, catalog);
+    }
+
+    pub fn fill(&mut self, fill: &Fill, catalog: &Catalog) {
+        self.memsets.add(fill.work.span.nanoseconds(), fill.bytes);
+        self.occupy(&fill.work, catalog);
+    }
+
+    pub fn allocation(&mut self, allocation: &Allocation) {
+        if allocation.released {
+            self.allocations.frees += 1;
+        } else {
+            self.allocations.count += 1;
+            self.allocations.bytes = self.allocations.bytes.saturating_add(allocation.bytes);
+        }
+    }
+
+    pub fn paging(&mut self, paging: &Paging) {
+        let UnifiedMemory { cpu_faults, gpu_faults, migrations } = &mut self.unified_memory;
+        match paging.kind {
+            PagingKind::CpuFault => *cpu_faults = cpu_faults.saturating_add(paging.amount),
+            PagingKind::GpuFault => *gpu_faults = gpu_faults.saturating_add(paging.amount),
+            _ => migrations.add(paging.span.nanoseconds(), paging.amount),
+        }
+    }
+
+    #[inline]
+    fn occupy(&mut self, work: &Work, catalog: &Catalog) {
+        self.device_time.entry(catalog.streams[work.stream].device).add(work.span);
+    }
+
+    pub fn finish(mut self, catalog: &Catalog, report: &mut Report) {
+        report.graphs = self.graphs(catalog);
+        let (by_name, pooled) = (self.kernels_by_name(catalog), self.kernel_time.finish());
+        report.kernels = Kernels {
+            count: by_name.iter().map(|kernel| kernel.timing.calls).sum(),
+            total_ns: by_name.iter().fold(0, |sum, kernel| kernel.timing.total_ns.saturating_add(sum)),
+            union_ns: pooled.busy_ns,
+            span_ns: pooled.span_ns(),
+            by_name,
+        };
+
+        let mut approximate = pooled.approximate;
+        for (id, device) in catalog.devices.iter() {
+            let covered = std::mem::take(self.device_time.entry(id)).finish();
+            let (span_ns, busy_ns, short_gaps_ns) =
+                (covered.span_ns(), covered.busy_ns, covered.short_gaps_ns);
+            let (index, name, idle_ns) = (id.0, device.name.clone(), span_ns - busy_ns);
+            report.devices.extend(covered.whole.map(|_| DeviceUse {
+                index,
+                name,
+                span_ns,
+                busy_ns,
+                idle_ns,
+                short_gaps_ns,
+            }));
+            approximate |= covered.approximate;
+        }
+        let mut remark = |text: String| report.notes.push(Caveat { kind: NoteKind::Remark, text });
+        if approximate {
+            remark("Busy time is a lower bound: some GPU work was reported long after it ran.".into());
+        }
+        if self.nodes.len() >= MAX_GRAPH_NODES {
+            remark(format!(
+                "Only the first {} graph nodes are listed singly.",
+                units::count(MAX_GRAPH_NODES as u64)
+            ));
+        }
+
+        let kinds = self.copies.into_iter().map(|((direction, memory), transfers)| CopyTotal {
+            direction: direction.label(),
+            memory: memory.label(),
+            transfers,
+        });
+        report.copies = Copies { all: self.all_copies, by_kind: kinds.collect() };
+        report.copies.by_kind.sort_by_key(|kind| Reverse(kind.transfers.total_ns));
+        (report.memsets, report.allocations, report.unified_memory) =
+            (self.memsets, self.allocations, self.unified_memory);
+    }
+
+    /// Two symbols can read the same once demangled, as when two files each have a static kernel.
+    fn kernels_by_name(&self, catalog: &Catalog) -> Vec<KernelTotal> {
+        let mut by_name: BTreeMap<_, Runs> = BTreeMap::new();
+        for (&name, runs) in &self.kernels {
+            let total =
+                by_name.entry(demangle(catalog.name(name))).or_insert_with(|| Runs::first(&runs.longest));
+            if runs.timing.max_ns > total.timing.max_ns {
+                total.longest = runs.longest;
+            }
+            total.timing.merge(runs.timing);
+        }
+        let totals = by_name.into_iter().map(
+            |(name, Runs { timing, longest: Kernel { grid, block, resources, .. } })| {
+                let Resources { registers, local_bytes, .. } = resources;
+                let shared_bytes = resources.shared_bytes();
+                KernelTotal {
+                    short_name: shorten(&name),
+                    name: name.into(),
+                    timing,
+                    grid,
+                    block,
+                    registers,
+                    shared_bytes,
+                    local_bytes,
+                }
+            },
+        );
+        let mut totals: Vec<_> = totals.collect();
+        totals.sort_by_key(|kernel| Reverse(kernel.timing.total_ns));
+        totals
+    }
+
+    fn graphs(&self, catalog: &Catalog) -> Vec<Graph> {
+        let mut short_names = HashMap::default();
+        let mut graphs = BTreeMap::new();
+        for (&(process, GraphNode { graph: id, node }), &(name, grid, timing)) in &self.nodes {
+            let pid = catalog.processes[process].pid;
+            let graph = graphs.entry((process, id)).or_insert(Graph {
+                pid,
+                id,
+                launches: 0,
+                total_ns: 0,
+                nodes: Vec::new(),
+            });
+            let short_name =
+                short_names.entry(name).or_insert_with(|| shorten(&demangle(catalog.name(name)))).clone();
+            graph.launches = graph.launches.max(timing.calls);
+            graph.total_ns = graph.total_ns.saturating_add(timing.total_ns);
+            graph.nodes.push(GraphNodeTotal { node, short_name, grid, timing });
+        }
+        let mut graphs: Vec<_> = graphs.into_values().collect();
+        graphs
+            .iter_mut()
+            .for_each(|graph| graph.nodes.sort_by_key(|node| (Reverse(node.timing.total_ns), node.node)));
+        graphs.sort_by_key(|graph| Reverse(graph.total_ns));
+        graphs
+    }
+}

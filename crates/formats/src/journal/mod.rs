@@ -1,0 +1,30 @@
+//! wavetap's own format, from which all others are derived. `docs/journal.md` has its layout.
+
+mod block;
+mod events;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::path::Path;
+
+pub(crate) use reader::{Block, BlockBuffers, JournalReader};
+pub use writer::JournalWriter;
+
+use crate::{Error, Result};
+
+pub const EXTENSION: &str = "wtap";
+
+const MAGIC: &[u8; 8] = b"WAVETAP\n";
+const VERSION: u32 = 1;
+
+pub fn is_journal_name(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION))
+}
+
+/// The run as it was described when the recording began.
+pub fn read_run(path: &Path) -> Result<wavetap_model::Run> {
+    let file = std::fs::File::open(path).map_err(Error::reading(path))?;
+    Ok(JournalReader::open(path, Box::new(file))?.1)
+}

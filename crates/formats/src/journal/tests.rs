@@ -1,0 +1,173 @@
+use std::io::Cursor;
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+use wavetap_model::*;
+
+use super::JournalWriter;
+use crate::{Error, Recording};
+
+fn span() -> impl Strategy<Value = Span> {
+    any::<(u64, u64)>().prop_map(|(a, b)| Span { start: Timestamp(a.min(b)), end: Timestamp(a.max(b)) })
+}
+
+fn origin() -> impl Strategy<Value = Origin> {
+    any::<(Option<u64>, bool)>().prop_map(|(call, scoped)| Origin {
+        thread: ThreadId(0),
+        call: call.map(CallId),
+        scope: scoped.then_some(ScopeId(0)),
+    })
+}
+
+fn work() -> impl Strategy<Value = Work> {
+    (span(), origin(), any::<Option<(u32, u32)>>()).prop_map(|(span, origin, node)| Work {
+        span,
+        stream: StreamId(0),
+        origin,
+        node: node.map(|(graph, node)| GraphNode { graph, node }),
+    })
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let (thread, name) = (ThreadId(0), NameId(1));
+    let device = || any::<bool>().prop_map(|some| some.then_some(DeviceId(0)));
+    let memory = || select(Memory::ALL);
+    prop_oneof![
+        (span(), select(MarkerApi::ALL), select(MarkerKind::ALL), any::<[bool; 2]>()).prop_map(
+            move |(span, api, kind, [unfinished, named])| {
+                Event::Marker(Marker {
+                    span,
+                    thread,
+                    name,
+                    domain: named.then_some(NameId(0)),
+                    api,
+                    kind,
+                    unfinished,
+                })
+            }
+        ),
+        (span(), any::<u64>(), select(Api::ALL), select(CallClass::ALL), any::<[bool; 2]>()).prop_map(
+            move |(span, id, api, class, [failed, unfinished])| {
+                Event::Call(Call { span, thread, name, id: CallId(id), api, class, failed, unfinished })
+            }
+        ),
+        (work(), any::<([u32; 3], [u32; 3], [u32; 4])>()).prop_map(move |(work, (grid, block, used))| {
+            let [registers, static_shared_bytes, dynamic_shared_bytes, local_bytes] = used;
+            let resources = Resources { registers, static_shared_bytes, dynamic_shared_bytes, local_bytes };
+            Event::Kernel(Kernel { work, name, grid, block, resources })
+        }),
+        (work(), any::<u64>(), select(Direction::ALL), memory(), memory(), device(), device()).prop_map(
+            |(work, bytes, direction, source, destination, source_device, destination_device)| {
+                Event::Copy(MemoryCopy {
+                    work,
+                    bytes,
+                    direction,
+                    source,
+                    destination,
+                    source_device,
+                    destination_device,
+                })
+            }
+        ),
+        (work(), any::<u64>()).prop_map(|(work, bytes)| Event::Fill(Fill { work, bytes })),
+        (origin(), device(), memory(), any::<([u64; 3], bool)>()).prop_map(
+            |(origin, device, memory, ([time, address, bytes], released))| {
+                Event::Allocation(Allocation {
+                    time: Timestamp(time),
+                    origin,
+                    device,
+                    address,
+                    bytes,
+                    memory,
+                    released,
+                })
+            }
+        ),
+        (span(), device(), select(PagingKind::ALL), any::<[u64; 2]>()).prop_map(
+            move |(span, device, kind, [address, amount])| {
+                Event::Paging(Paging { span, thread, device, kind, address, amount })
+            }
+        ),
+    ]
+}
+
+fn blocks() -> impl Strategy<Value = Vec<Vec<Event>>> {
+    prop::collection::vec(prop::collection::vec(event(), 1..20), 1..5)
+}
+
+fn write(blocks: &[Vec<Event>]) -> Vec<u8> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = JournalWriter::start(file.reopen().unwrap(), file.path(), &Run::default()).unwrap();
+    for definition in [
+        Definition::Name(NameId(0), "domain".into()),
+        Definition::Name(NameId(1), "name\n\"".into()),
+        Definition::Process(ProcessId(0), Process::default()),
+        Definition::Thread(ThreadId(0), Thread::default()),
+        Definition::Device(DeviceId(0), Device::default()),
+        Definition::Stream(StreamId(0), Stream { process: ProcessId(0), device: DeviceId(0), number: 7 }),
+        Definition::Scope(ScopeId(0), Scope { parent: None, name: NameId(1), domain: None }),
+    ] {
+        writer.define(&definition);
+    }
+    for block in blocks {
+        block.iter().for_each(|event| writer.event(event));
+        writer.end_blocks();
+    }
+    writer.define(&Definition::Run(RunId(0), Box::new(Run { ended: Some(Timestamp(1)), ..Run::default() })));
+    writer.end_blocks();
+    writer.save().unwrap();
+    std::fs::read(file.path()).unwrap()
+}
+
+/// The blocks that could be read, and the number of warnings.
+fn read(bytes: Vec<u8>) -> Result<(Vec<Vec<Event>>, usize), Error> {
+    let mut recording = Recording::from_reader(Path::new("test.wtap"), Box::new(Cursor::new(bytes)))?;
+    let mut blocks = Vec::new();
+    while let Some((_, events)) = recording.next_events()? {
+        blocks.push(events.to_vec());
+    }
+    Ok((blocks, recording.catalog().notes.len()))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn events_come_back_as_they_went(blocks in blocks()) {
+        prop_assert_eq!(read(write(&blocks)).unwrap(), (blocks, 0));
+    }
+
+    #[test]
+    fn a_cut_file_gives_its_first_blocks_and_says_so(blocks in blocks(), cut: Index) {
+        let mut bytes = write(&blocks);
+        bytes.truncate(cut.index(bytes.len()));
+        match read(bytes) {
+            Ok((found, warnings)) => prop_assert!(blocks.starts_with(&found) && warnings == 1),
+            Err(error) => prop_assert!(matches!(error, Error::Empty(_))),
+        }
+    }
+
+    #[test]
+    fn a_changed_byte_is_noticed_and_invents_nothing(blocks in blocks(), at: Index, change in 1u8..) {
+        let mut bytes = write(&blocks);
+        *at.get_mut(&mut bytes) ^= change;
+        if let Ok((found, warnings)) = read(bytes) {
+            prop_assert!(warnings > 0 && found.iter().all(|block| blocks.contains(block)));
+        }
+    }
+
+    #[test]
+    fn any_bytes_decode_to_the_count_or_to_nothing(bytes in prop::collection::vec(0u8..9, 0..40), count in 0usize..3) {
+        let mut events = Vec::new();
+        prop_assert!(super::events::decode(&bytes, count, &mut events).is_none() || events.len() == count);
+    }
+}
+
+#[test]
+fn an_event_with_an_undefined_id_is_counted_as_damage() {
+    let origin = Origin { thread: ThreadId(9), call: None, scope: None };
+    let work = Work { span: Span::default(), stream: StreamId(0), origin, node: None };
+    assert_eq!(read(write(&[vec![Event::Fill(Fill { work, bytes: 1 })]])).unwrap(), (vec![], 1));
+}

@@ -1,0 +1,116 @@
+//! Gathers definitions and events into blocks, and appends those to the file.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use wavetap_model::{Definition, Event, Run, RunId, Span};
+
+use super::block::{BlockHeader, DEFINITIONS, EVENTS};
+use super::events::Encoder;
+use super::{MAGIC, VERSION};
+use crate::{Error, Result};
+
+const BLOCK_EVENTS: u32 = 16 * 1024;
+const DEFINITION_BLOCK_BYTES: usize = 256 * 1024;
+/// The collector must compress as fast as a thread can emit.
+const COMPRESSION_LEVEL: i32 = 1;
+
+pub struct JournalWriter {
+    file: File,
+    path: PathBuf,
+    written: u64,
+    /// Whole blocks that are not yet in the file.
+    pending: Vec<u8>,
+    definitions: Vec<u8>,
+    definition_count: u32,
+    events: Encoder,
+    event_count: u32,
+    event_span: Span,
+    compressor: zstd::bulk::Compressor<'static>,
+    compressed: Vec<u8>,
+}
+
+impl JournalWriter {
+    /// `file` is the empty file at `path`.
+    pub fn start(file: File, path: &Path, run: &Run) -> Result<JournalWriter> {
+        let mut writer = JournalWriter {
+            file,
+            path: path.into(),
+            written: 0,
+            pending: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
+            definitions: Vec::new(),
+            definition_count: 0,
+            events: Encoder::default(),
+            event_count: 0,
+            event_span: Span::default(),
+            compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL).map_err(Error::writing(path))?,
+            compressed: Vec::new(),
+        };
+        writer.define(&Definition::Run(RunId(0), Box::new(run.clone())));
+        writer.end_blocks();
+        writer.save()?;
+        Ok(writer)
+    }
+
+    pub fn define(&mut self, definition: &Definition) {
+        serde_json::to_writer(&mut self.definitions, definition).expect("a definition is plain data");
+        self.definitions.push(b'\n');
+        self.definition_count += 1;
+        if self.definitions.len() >= DEFINITION_BLOCK_BYTES {
+            self.end_definitions();
+        }
+    }
+
+    #[inline(always)]
+    pub fn event(&mut self, event: &Event) {
+        self.events.event(event);
+        self.event_span =
+            if self.event_count == 0 { event.span() } else { self.event_span.cover(event.span()) };
+        self.event_count += 1;
+        if self.event_count == BLOCK_EVENTS {
+            self.end_blocks();
+        }
+    }
+
+    /// Closes the open blocks, so that `save` writes all that has been given.
+    pub fn end_blocks(&mut self) {
+        self.end_definitions();
+        if self.event_count > 0 {
+            let (count, first, last) = (self.event_count, self.event_span.start.0, self.event_span.end.0);
+            let plain = std::mem::take(&mut self.events.bytes);
+            self.append_block(BlockHeader { kind: EVENTS, count, first, last, ..Default::default() }, &plain);
+            self.events.bytes = plain;
+            self.events.reset();
+            self.event_count = 0;
+        }
+    }
+
+    /// Writes the closed blocks, and gives the length of the file. After a failure it may be tried again.
+    pub fn save(&mut self) -> Result<u64> {
+        self.file.write_all_at(&self.pending, self.written).map_err(Error::writing(&self.path))?;
+        self.written += self.pending.len() as u64;
+        self.pending.clear();
+        Ok(self.written)
+    }
+
+    fn end_definitions(&mut self) {
+        if self.definition_count > 0 {
+            let (plain, count) =
+                (std::mem::take(&mut self.definitions), std::mem::take(&mut self.definition_count));
+            self.append_block(BlockHeader { kind: DEFINITIONS, count, ..Default::default() }, &plain);
+        }
+    }
+
+    fn append_block(&mut self, header: BlockHeader, plain: &[u8]) {
+        self.compressed.clear();
+        self.compressed.reserve(zstd::zstd_safe::compress_bound(plain.len()));
+        self.compressor
+            .compress_to_buffer(plain, &mut self.compressed)
+            .expect("there is room for the worst case");
+        let header =
+            BlockHeader { plain_bytes: plain.len() as u32, ..header }.with_checksums(&self.compressed);
+        self.pending.extend_from_slice(bytemuck::bytes_of(&header));
+        self.pending.extend_from_slice(&self.compressed);
+    }
+}

@@ -1,0 +1,154 @@
+//! Gives one journal's ids their places in the catalog that all journals share.
+//!
+//! This is also the check that lets every consumer index the catalog freely: an id that has no
+//! definition goes no further.
+
+use foldhash::HashMap;
+use wavetap_model::*;
+use xxhash_rust::xxh3::xxh3_128;
+
+type Result<T> = std::result::Result<T, UnknownId>;
+
+/// Names by the hash of their text, so that equal names in two journals are one.
+pub type KnownNames = HashMap<u128, NameId>;
+
+#[derive(Default)]
+pub struct Renumbering {
+    runs: IdList<RunId, RunId>,
+    names: IdList<NameId, NameId>,
+    processes: IdList<ProcessId, ProcessId>,
+    threads: IdList<ThreadId, ThreadId>,
+    devices: IdList<DeviceId, DeviceId>,
+    streams: IdList<StreamId, StreamId>,
+    scopes: IdList<ScopeId, ScopeId>,
+    /// Added to call ids, which each journal counts from the same start.
+    call_base: u64,
+}
+
+#[inline]
+fn map<I: Id>(list: &IdList<I, I>, id: &mut I) -> Result<()> {
+    *id = *list.get(*id).ok_or(UnknownId)?;
+    Ok(())
+}
+
+#[inline]
+fn map_some<I: Id>(list: &IdList<I, I>, id: &mut Option<I>) -> Result<()> {
+    id.as_mut().map_or(Ok(()), |id| map(list, id))
+}
+
+/// Gives the next id a place.
+fn append<I: Id>(list: &mut IdList<I, I>, id: I, place: impl FnOnce() -> I) -> Result<()> {
+    (id.index() == list.next_id().index()).then(|| _ = list.push(place())).ok_or(UnknownId)
+}
+
+/// Replaces a known id's item, or adds the next id's.
+fn put<I: Id, T>(list: &mut IdList<I, I>, id: I, items: &mut IdList<I, T>, item: T) -> Result<()> {
+    match list.get(id) {
+        Some(&place) => Ok(items[place] = item),
+        None => append(list, id, || items.push(item)),
+    }
+}
+
+impl Renumbering {
+    pub fn new(journal_index: usize) -> Self {
+        Renumbering { call_base: (journal_index as u64) << 40, ..Default::default() }
+    }
+
+    pub fn define(
+        &mut self,
+        definition: Definition,
+        catalog: &mut Catalog,
+        known: &mut KnownNames,
+    ) -> Result<()> {
+        match definition {
+            Definition::Run(id, run) => put(&mut self.runs, id, &mut catalog.runs, *run),
+            Definition::Name(id, text) => append(&mut self.names, id, || {
+                *known.entry(xxh3_128(text.as_bytes())).or_insert_with(|| catalog.names.push(text.into()))
+            }),
+            Definition::Process(id, mut process) => {
+                map(&self.runs, &mut process.run)?;
+                put(&mut self.processes, id, &mut catalog.processes, process)
+            }
+            Definition::Thread(id, mut thread) => {
+                map(&self.processes, &mut thread.process)?;
+                put(&mut self.threads, id, &mut catalog.threads, thread)
+            }
+            Definition::Device(id, device) => {
+                let same = catalog
+                    .devices
+                    .iter()
+                    .find(|(_, other)| !other.uuid.is_empty() && other.uuid == device.uuid);
+                match same.map(|(place, _)| place) {
+                    Some(place) if self.devices.get(id).is_none() => append(&mut self.devices, id, || place),
+                    _ => put(&mut self.devices, id, &mut catalog.devices, device),
+                }
+            }
+            Definition::Stream(id, mut stream) => {
+                map(&self.processes, &mut stream.process)?;
+                map(&self.devices, &mut stream.device)?;
+                append(&mut self.streams, id, || catalog.streams.push(stream))
+            }
+            Definition::Scope(id, mut scope) => {
+                map_some(&self.scopes, &mut scope.parent)?;
+                map(&self.names, &mut scope.name)?;
+                map_some(&self.names, &mut scope.domain)?;
+                append(&mut self.scopes, id, || catalog.scopes.push(scope))
+            }
+            Definition::Loss(mut loss) => {
+                map_some(&self.processes, &mut loss.process).map(|()| catalog.losses.push(loss))
+            }
+            Definition::Note(mut note) => {
+                map_some(&self.processes, &mut note.process).map(|()| catalog.notes.push(note))
+            }
+        }
+    }
+
+    #[inline]
+    pub fn event(&self, event: &mut Event) -> Result<()> {
+        match event {
+            Event::Marker(marker) => {
+                map(&self.threads, &mut marker.thread)?;
+                map(&self.names, &mut marker.name)?;
+                map_some(&self.names, &mut marker.domain)
+            }
+            Event::Call(call) => {
+                self.call(&mut call.id);
+                map(&self.threads, &mut call.thread)?;
+                map(&self.names, &mut call.name)
+            }
+            Event::Kernel(kernel) => {
+                map(&self.names, &mut kernel.name)?;
+                self.work(&mut kernel.work)
+            }
+            Event::Copy(copy) => {
+                map_some(&self.devices, &mut copy.source_device)?;
+                map_some(&self.devices, &mut copy.destination_device)?;
+                self.work(&mut copy.work)
+            }
+            Event::Fill(fill) => self.work(&mut fill.work),
+            Event::Allocation(allocation) => {
+                map_some(&self.devices, &mut allocation.device)?;
+                self.origin(&mut allocation.origin)
+            }
+            Event::Paging(paging) => {
+                map(&self.threads, &mut paging.thread)?;
+                map_some(&self.devices, &mut paging.device)
+            }
+        }
+    }
+
+    fn work(&self, work: &mut Work) -> Result<()> {
+        map(&self.streams, &mut work.stream)?;
+        self.origin(&mut work.origin)
+    }
+
+    fn origin(&self, origin: &mut Origin) -> Result<()> {
+        origin.call.iter_mut().for_each(|call| self.call(call));
+        map(&self.threads, &mut origin.thread)?;
+        map_some(&self.scopes, &mut origin.scope)
+    }
+
+    fn call(&self, call: &mut CallId) {
+        call.0 = call.0.wrapping_add(self.call_base);
+    }
+}

@@ -1,0 +1,17 @@
+//! What a recording holds, free of any vendor or file format.
+//!
+//! A recording is a stream of [`Event`]s, in no strict order of time, and a [`Catalog`] of the things that
+//! they point to. A [`Definition`] enters the catalog before the first event that uses its id.
+
+mod catalog;
+mod definition;
+mod event;
+mod id;
+mod time;
+pub mod units;
+
+pub use catalog::{Catalog, UnknownId};
+pub use definition::*;
+pub use event::*;
+pub use id::*;
+pub use time::{ClockMap, Span, Timestamp};

@@ -1,0 +1,66 @@
+//! Recent calls that may cause GPU work, by the vendor's correlation id.
+//!
+//! A graph's launch gives any number of records, so no count says when an entry is done with. Entries age
+//! out instead, and those whose record has not come yet last longest.
+
+use foldhash::HashMap;
+use wavetap_model::{Origin, Timestamp};
+
+/// Far more than a GPU's queues and the vendor's buffers hold between them.
+const CAPACITY: usize = 100_000;
+
+#[derive(Clone, Copy)]
+pub struct Launch {
+    pub origin: Origin,
+    pub time: Timestamp,
+    /// Made inside the window, and not while paused.
+    pub wanted: bool,
+    /// A record is sure to be made for it, and has not come.
+    pub awaited: bool,
+}
+
+#[derive(Default)]
+pub struct Launches {
+    by_correlation: HashMap<u64, Launch>,
+    missing: u64,
+    first_missing: Option<Timestamp>,
+}
+
+impl Launches {
+    pub fn add(&mut self, correlation: u64, launch: Launch) {
+        if self.by_correlation.len() >= CAPACITY {
+            self.forget_all_but(CAPACITY / 2);
+        }
+        self.by_correlation.insert(correlation, launch);
+    }
+
+    /// The launch, which is no longer awaited.
+    pub fn claim(&mut self, correlation: u64) -> Option<Launch> {
+        let launch = self.by_correlation.get_mut(&correlation)?;
+        launch.awaited = false;
+        Some(*launch)
+    }
+
+    pub fn awaits_work(&self) -> bool {
+        self.by_correlation.values().any(|launch| launch.awaited)
+    }
+
+    /// How many launches never had a record, and the time of the first.
+    pub fn finish(&mut self) -> (u64, Option<Timestamp>) {
+        self.forget_all_but(0);
+        (self.missing, self.first_missing)
+    }
+
+    fn forget_all_but(&mut self, count: usize) {
+        let mut launches: Vec<_> = self.by_correlation.drain().collect();
+        let forgotten = launches.len().saturating_sub(count);
+        if forgotten < launches.len() {
+            launches.select_nth_unstable_by_key(forgotten, |(_, launch)| (launch.awaited, launch.time));
+        }
+        for (_, launch) in launches.drain(..forgotten).filter(|(_, launch)| launch.awaited) {
+            self.missing += 1;
+            self.first_missing = Some(self.first_missing.map_or(launch.time, |first| first.min(launch.time)));
+        }
+        self.by_correlation.extend(launches);
+    }
+}

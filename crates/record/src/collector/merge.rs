@@ -1,0 +1,133 @@
+//! Reads the records of all of a process's threads in order of time.
+//!
+//! A pass reads up to a horizon, a stamp taken before the pass looks at any chunk. Say that a record A
+//! causes a record B on another thread, as a launch causes its kernel's record. Then A was committed
+//! before B was stamped. So if B is within the horizon, A is visible to this pass and has the earlier
+//! stamp: an effect is never read before its cause, and nothing downstream has to wait or sort.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashMap;
+use wavetap_wire::Segment;
+use wavetap_wire::clock::Stamp;
+use wavetap_wire::record::{Head, PREFIX_WORDS};
+
+/// Days on either clock. A stamp that far past the horizon is damage, and waiting for it would stall its thread.
+const FAR_FUTURE: u64 = 1 << 50;
+
+pub struct Record<'a> {
+    pub head: Head,
+    pub stamp: Stamp,
+    pub payload: &'a [AtomicU64],
+}
+
+/// Consecutive records of one thread, up to a stamp.
+pub struct Records<'a> {
+    words: &'a [AtomicU64],
+    until: Stamp,
+}
+
+impl<'a> Records<'a> {
+    #[inline(always)]
+    fn peek(&self) -> Option<Record<'a>> {
+        let ([head, stamp], rest) = self.words.split_first_chunk()?;
+        let (head, length) = Head::unpack(head.load(Relaxed))?;
+        Some(Record { head, stamp: Stamp(stamp.load(Relaxed)), payload: rest.get(..length)? })
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Record<'a>> {
+        let record = self.peek().filter(|record| record.stamp <= self.until)?;
+        self.words = &self.words[PREFIX_WORDS + record.payload.len()..];
+        Some(record)
+    }
+}
+
+/// One thread's chunks, oldest first, as sequence number and index.
+#[derive(Default)]
+struct Queue {
+    chunks: VecDeque<(u64, usize)>,
+    /// Words of the first chunk that have been read.
+    offset: usize,
+}
+
+impl Queue {
+    /// The unread words and the stamp of their first record. Chunks that are done with are released.
+    fn front<'a>(
+        &mut self,
+        segment: Segment<'a>,
+        horizon: Stamp,
+        damaged: &mut u64,
+    ) -> Option<(Stamp, &'a [AtomicU64])> {
+        loop {
+            let index = self.chunks.front()?.1;
+            let (filled, sealed) = segment.chunks[index].committed();
+            let words = segment.chunks[index].words.get(self.offset..filled).unwrap_or_default();
+            match (Records { words, until: horizon }).peek() {
+                Some(first) if first.stamp.0.saturating_sub(horizon.0) < FAR_FUTURE => {
+                    return Some((first.stamp, words));
+                }
+                _ if !words.is_empty() => (self.offset, *damaged) = (filled, *damaged + 1),
+                _ if !sealed => return None,
+                _ => {
+                    segment.release(index);
+                    self.chunks.pop_front();
+                    self.offset = 0;
+                }
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Merger {
+    queues: HashMap<u32, Queue>,
+    /// Stretches that held no records, each at least one event.
+    pub damaged_chunks: u64,
+}
+
+impl Merger {
+    /// `visit` is given a thread's id and its next records, and must take them all. Tells whether there were any.
+    pub fn read(
+        &mut self,
+        segment: Segment,
+        horizon: Stamp,
+        mut visit: impl FnMut(u32, &mut Records),
+    ) -> bool {
+        segment.take_published(|index, chunk| {
+            let (queue, entry) = (self.queues.entry(chunk.tid()).or_default(), (chunk.sequence(), index));
+            let begun = usize::from(queue.offset > 0);
+            queue.chunks.insert(queue.chunks.partition_point(|other| *other < entry).max(begun), entry);
+        });
+
+        let damaged = &mut self.damaged_chunks;
+        let mut queues: Vec<_> = self.queues.iter_mut().collect();
+        let mut due = BinaryHeap::new();
+        for (place, (_, queue)) in queues.iter_mut().enumerate() {
+            let front = queue.front(segment, horizon, damaged).filter(|(stamp, _)| *stamp <= horizon);
+            due.extend(front.map(|(stamp, _)| Reverse((stamp, place))));
+        }
+        let found = !due.is_empty();
+        while let Some(Reverse((_, place))) = due.pop() {
+            let (until, (tid, queue)) = (due.peek().map_or(horizon, |next| next.0.0), &mut queues[place]);
+            while let Some((stamp, words)) = queue.front(segment, horizon, damaged) {
+                if stamp > until {
+                    due.extend((stamp <= horizon).then_some(Reverse((stamp, place))));
+                    break;
+                }
+                let mut records = Records { words, until };
+                visit(**tid, &mut records);
+                queue.offset += words.len() - records.words.len();
+            }
+        }
+        self.queues.retain(|_, queue| !queue.chunks.is_empty());
+        found
+    }
+}

@@ -1,0 +1,226 @@
+//! Owns every process's shared memory, and turns the records there into the journal's events.
+
+mod decoder;
+mod gpu;
+mod inbox;
+mod launches;
+mod merge;
+mod sink;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use wavetap_formats::journal::JournalWriter;
+use wavetap_model::{Definition, LossCause, NoteKind, Process, ProcessId, Run, RunId, Timestamp, units};
+use wavetap_wire::clock::{Clock, Stamp, boot_time_ns};
+use wavetap_wire::{Header, Session};
+
+use self::decoder::Decoder;
+use self::inbox::{Greeting, Inbox, Mapping};
+use self::merge::Merger;
+use self::sink::Sink;
+use crate::processes::LiveProcess;
+use crate::{Error, Result, job};
+
+/// A process with an agent, in the program that it runs now.
+struct Source {
+    id: ProcessId,
+    description: Process,
+    /// `None` once the process is known to have ended.
+    live: Option<LiveProcess>,
+    memory: Mapping,
+    merger: Merger,
+    decoder: Decoder,
+}
+
+pub struct Collector {
+    inbox: Inbox,
+    clock: Clock,
+    sink: Sink,
+    sources: BTreeMap<u32, Source>,
+    /// The first process to greet, which is the command itself unless that has no agent.
+    first_pid: Option<u32>,
+}
+
+impl Collector {
+    pub fn new(journal: JournalWriter, run: &Run, session: &Session) -> Result<Collector> {
+        let inbox =
+            Inbox::open(session.socket.as_ref()).map_err(Error::trying_to("listen for the program"))?;
+        let sink = Sink::new(journal, run, session.kinds);
+        let mut collector =
+            Collector { inbox, clock: session.clock, sink, sources: BTreeMap::new(), first_pid: None };
+        // Two readings give the clock's rate.
+        collector.read_clocks();
+        std::thread::sleep(Duration::from_micros(200));
+        collector.read_clocks();
+        Ok(collector)
+    }
+
+    /// Readable when a new process is waiting.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.inbox.descriptor()
+    }
+
+    pub fn journal(&mut self) -> &mut JournalWriter {
+        &mut self.sink.journal
+    }
+
+    pub fn note(&mut self, kind: NoteKind, text: String) {
+        self.sink.note(None, kind, text);
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = LiveProcess> {
+        self.sources.values().filter_map(|source| source.live)
+    }
+
+    pub fn has_met(&self, pid: u32) -> bool {
+        self.first_pid == Some(pid)
+    }
+
+    pub fn has_gpu(&self) -> bool {
+        self.sink.gpu_started
+    }
+
+    pub fn awaits_gpu_work(&self) -> bool {
+        self.sources.values().any(|source| source.decoder.awaits_gpu_work())
+    }
+
+    /// Takes in what has been stored until now, and tells whether there was anything.
+    pub fn pass(&mut self, look_for_ended: bool) -> bool {
+        // Before the greetings, since a process that has ended has sent all of its own.
+        if look_for_ended {
+            self.sources
+                .values_mut()
+                .for_each(|source| source.live = source.live.filter(|live| live.is_alive()));
+        }
+        let ended: Vec<_> =
+            self.sources.iter().filter(|(_, source)| source.live.is_none()).map(|(pid, _)| *pid).collect();
+        while let Some(greeting) = self.inbox.receive() {
+            self.admit(greeting);
+        }
+        for pid in ended {
+            self.close(pid, true);
+        }
+
+        let (horizon, _) = self.read_clocks();
+        let mut found = false;
+        for source in self.sources.values_mut() {
+            found |= source.read(horizon, &mut self.sink);
+        }
+        found
+    }
+
+    /// Ends the journal. What is still open in a living process ends here too.
+    pub fn finish(&mut self, run: Run) {
+        while let Some((&pid, source)) = self.sources.first_key_value() {
+            self.close(pid, !source.live.is_some_and(LiveProcess::is_alive));
+        }
+        self.sink.explain_absences(&run);
+        self.sink.journal.define(&Definition::Run(RunId(0), Box::new(run)));
+        self.sink.journal.end_blocks();
+    }
+
+    /// Lets all processes run on unprofiled.
+    pub fn stop(&mut self) {
+        self.inbox.close();
+        self.sources.clear();
+    }
+
+    fn read_clocks(&mut self) -> (Stamp, Timestamp) {
+        let (stamp, time) = self.clock.pair_with(boot_time_ns);
+        let time = Timestamp(if self.clock == Clock::BootTime { stamp.0 } else { time });
+        self.sink.clock.add(stamp.0, time);
+        (stamp, time)
+    }
+
+    fn admit(&mut self, Greeting { pid, memory }: Greeting) {
+        self.first_pid.get_or_insert(pid);
+        let Some(memory) = memory else {
+            let text = format!(
+                "Process {pid} was not recorded: it could not share memory. Raise `ulimit -v`, `-f` and `-n`."
+            );
+            return self.note(NoteKind::Warning, text);
+        };
+        let (stamp, _) = self.read_clocks();
+        let header = memory.segment().header;
+        let mut description =
+            describe(pid, header, self.sink.clock.convert(header.start_stamp.load(Relaxed).min(stamp.0)));
+        // A second greeting from one process means that it has called `exec`.
+        let (id, main_thread) = match self.sources.remove(&pid) {
+            Some(mut before) => {
+                before.drain(stamp, description.started, &mut self.sink);
+                description.started = before.description.started;
+                (before.id, Some(before.decoder.main_thread))
+            }
+            None => (self.sink.next_process(), None),
+        };
+        self.sink.journal.define(&Definition::Process(id, description.clone()));
+        let decoder =
+            Decoder::new(id, &description, header.own_pid.load(Relaxed), main_thread, &mut self.sink);
+        let live = LiveProcess::find(pid);
+        self.sources
+            .insert(pid, Source { id, description, live, memory, merger: Merger::default(), decoder });
+    }
+
+    fn close(&mut self, pid: u32, has_ended: bool) {
+        let Some(mut source) = self.sources.remove(&pid) else { return };
+        let (stamp, now) = self.read_clocks();
+        let exit_stamp = source.memory.segment().header.exit_stamp.load(Relaxed);
+        let end = if exit_stamp == 0 { now } else { self.sink.clock.convert(exit_stamp).min(now) };
+        source.drain(stamp, end, &mut self.sink);
+        source.description.ended = has_ended.then_some(end);
+        self.sink.journal.define(&Definition::Process(source.id, source.description));
+    }
+}
+
+impl Source {
+    fn read(&mut self, horizon: Stamp, sink: &mut Sink) -> bool {
+        self.merger
+            .read(self.memory.segment(), horizon, |tid, records| self.decoder.decode(tid, records, sink))
+    }
+
+    /// Reads the last records, closes what is open at `end`, and states what was lost.
+    fn drain(&mut self, horizon: Stamp, end: Timestamp, sink: &mut Sink) {
+        self.read(horizon, sink);
+        let header = self.memory.segment().header;
+        self.decoder.finish(end, header.dropped_kernels.load(Relaxed), sink);
+        sink.loss(self.id, LossCause::BufferFull, header.dropped.load(Relaxed), None);
+        sink.loss(self.id, LossCause::Interrupted, header.interrupted.load(Relaxed), None);
+        sink.loss(self.id, LossCause::DamagedMemory, self.merger.damaged_chunks, None);
+        if let children @ 1.. = header.unreachable_children.load(Relaxed) {
+            let (children, pid) = (units::counted(children, "forked process"), self.description.pid);
+            let text = format!(
+                "{children} of process {pid} could not reach wavetap and went unrecorded. \
+                They may have changed user or root folder, or run out of descriptors."
+            );
+            sink.note(Some(self.id), NoteKind::Warning, text);
+        }
+    }
+}
+
+fn describe(pid: u32, header: &Header, started: Timestamp) -> Process {
+    let identity = header.identity.iter().take(header.identity_len.load(Relaxed) as usize);
+    let bytes: Vec<u8> = identity.map(|byte| byte.load(Relaxed)).collect();
+    let text = String::from_utf8_lossy(&bytes);
+    let mut strings = text.split_terminator('\0');
+    let variables = strings.by_ref().take(header.variable_count.load(Relaxed) as usize);
+    let variables: BTreeMap<String, String> = variables
+        .filter_map(|entry| entry.split_once('='))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
+    Process {
+        run: RunId(0),
+        pid,
+        parent_pid: header.parent_pid.load(Relaxed),
+        command: strings.map(String::from).collect(),
+        rank: job::rank(|name| variables.get(name).cloned()),
+        variables,
+        started,
+        ended: None,
+    }
+}

@@ -1,0 +1,196 @@
+//! What all processes share on the way to the journal: ids, the clock and the window.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use wavetap_formats::journal::JournalWriter;
+use wavetap_model::*;
+use wavetap_wire::Kinds;
+
+/// Names stay in memory, here and in every reader, so a name for each step must not grow without end.
+const MAX_MARKER_NAMES: usize = 200_000;
+const MAX_MARKER_NAME_BYTES: usize = 12 << 20;
+const MAX_SCOPES: usize = 200_000;
+const OVERFLOW_NAME: &str = "(too many names)";
+
+pub struct Sink {
+    pub journal: JournalWriter,
+    /// From the agents' stamps.
+    pub clock: ClockMap,
+    pub started: Timestamp,
+    pub window: Span,
+    pub kinds: Kinds,
+    pub gpu_started: bool,
+    pub saw_gpu_work: bool,
+    gpu_unavailable: bool,
+    saw_events: bool,
+    names: HashMap<Rc<str>, NameId>,
+    texts: IdList<NameId, Rc<str>>,
+    name_bytes: usize,
+    scopes: HashMap<Scope, ScopeId>,
+    /// The uuid of each.
+    devices: IdList<DeviceId, String>,
+    processes: IdList<ProcessId, ()>,
+    threads: IdList<ThreadId, ()>,
+    streams: IdList<StreamId, ()>,
+    calls: u64,
+}
+
+impl Sink {
+    pub fn new(journal: JournalWriter, run: &Run, kinds: Kinds) -> Sink {
+        Sink {
+            journal,
+            clock: ClockMap::default(),
+            started: run.started,
+            window: run.window,
+            kinds,
+            gpu_started: false,
+            saw_gpu_work: false,
+            gpu_unavailable: false,
+            saw_events: false,
+            names: HashMap::default(),
+            texts: IdList::default(),
+            name_bytes: 0,
+            scopes: HashMap::default(),
+            devices: IdList::default(),
+            processes: IdList::default(),
+            threads: IdList::default(),
+            streams: IdList::default(),
+            calls: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn event(&mut self, event: Event) {
+        self.saw_events = true;
+        self.journal.event(&event);
+    }
+
+    /// The part of `span` in the window. Ranges that are cut keep their order by starting `depth` later.
+    #[inline(always)]
+    pub fn clip(&self, span: Span, depth: u16) -> Option<Span> {
+        let start = span.start.max(self.window.start.plus(depth.into()));
+        let end = span.end.min(self.window.end);
+        (start <= end).then_some(Span { start, end })
+    }
+
+    pub fn name(&mut self, text: &str) -> NameId {
+        if let Some(&id) = self.names.get(text) {
+            return id;
+        }
+        let shared: Rc<str> = text.into();
+        let id = self.texts.push(shared.clone());
+        self.names.insert(shared, id);
+        self.name_bytes += text.len();
+        self.journal.define(&Definition::Name(id, text.into()));
+        id
+    }
+
+    pub fn marker_name(&mut self, text: &str) -> NameId {
+        let full = self.names.len() >= MAX_MARKER_NAMES || self.name_bytes >= MAX_MARKER_NAME_BYTES;
+        if !full || self.names.contains_key(text) {
+            return self.name(text);
+        }
+        if !self.names.contains_key(OVERFLOW_NAME) {
+            let text = format!(
+                "After {}, new marker names were recorded as \"{OVERFLOW_NAME}\". Leave counters and ids out of the names.",
+                units::counted(self.names.len() as u64, "different name")
+            );
+            self.note(None, NoteKind::Warning, text);
+        }
+        self.name(OVERFLOW_NAME)
+    }
+
+    pub fn text(&self, name: NameId) -> &str {
+        &self.texts[name]
+    }
+
+    /// Past the limit, work is credited to the ranges further out.
+    pub fn scope(&mut self, scope: Scope) -> Option<ScopeId> {
+        let next = ScopeId(self.scopes.len() as u32);
+        if let Some(&known) = self.scopes.get(&scope) {
+            return Some(known);
+        } else if self.scopes.len() >= MAX_SCOPES {
+            return scope.parent;
+        }
+        self.scopes.insert(scope, next);
+        self.journal.define(&Definition::Scope(next, scope));
+        if self.scopes.len() == MAX_SCOPES {
+            let count = units::count(MAX_SCOPES as u64);
+            let text = format!(
+                "After {count} different nestings of ranges, GPU work was credited only to known ones."
+            );
+            self.note(None, NoteKind::Warning, text);
+        }
+        Some(next)
+    }
+
+    /// Processes number one GPU differently, so it is known by its uuid.
+    pub fn device(&mut self, device: Device) -> DeviceId {
+        let known =
+            self.devices.iter().find(|(_, uuid)| !uuid.is_empty() && **uuid == device.uuid).map(|(id, _)| id);
+        known.unwrap_or_else(|| {
+            let id = self.devices.push(device.uuid.clone());
+            self.journal.define(&Definition::Device(id, device));
+            id
+        })
+    }
+
+    pub fn stream(&mut self, stream: Stream) -> StreamId {
+        let id = self.streams.push(());
+        self.journal.define(&Definition::Stream(id, stream));
+        id
+    }
+
+    pub fn next_process(&mut self) -> ProcessId {
+        self.processes.push(())
+    }
+
+    pub fn next_thread(&mut self) -> ThreadId {
+        self.threads.push(())
+    }
+
+    pub fn next_call(&mut self) -> CallId {
+        self.calls += 1;
+        CallId(self.calls)
+    }
+
+    pub fn loss(&mut self, process: ProcessId, cause: LossCause, events: u64, since: Option<Timestamp>) {
+        if events > 0 {
+            self.journal.define(&Definition::Loss(Loss { process: Some(process), cause, events, since }));
+        }
+    }
+
+    pub fn note(&mut self, process: Option<ProcessId>, kind: NoteKind, text: String) {
+        self.gpu_started |= kind == NoteKind::GpuBackend;
+        self.gpu_unavailable |= kind == NoteKind::GpuUnavailable;
+        self.journal.define(&Definition::Note(Note { process, kind, text }));
+    }
+
+    /// An empty result says why it is empty.
+    pub fn explain_absences(&mut self, run: &Run) {
+        if run.ended.is_some_and(|ended| ended < self.window.start) {
+            let text = "Nothing was recorded: the program ended before --delay was over.";
+            return self.note(None, NoteKind::Warning, text.into());
+        }
+        if self.processes.values().is_empty() {
+            return;
+        }
+        let why_no_work = if self.saw_gpu_work || self.gpu_unavailable {
+            None
+        } else if !self.kinds.has(Kinds::KERNELS | Kinds::COPIES) {
+            Some("--trace has neither kernel nor copy")
+        } else if self.gpu_started {
+            Some("CUDA was started, but ran nothing while recording was on")
+        } else {
+            Some("no process started CUDA")
+        };
+        if let Some(why) = why_no_work {
+            self.note(None, NoteKind::Remark, format!("No GPU work was recorded: {why}."));
+        }
+        if !self.saw_events && self.kinds.has(Kinds::MARKERS) {
+            let text = "No ROCTx or NVTX markers came while recording was on. In Python, try `with roctx.range(\"step\"):`.";
+            self.note(None, NoteKind::Remark, text.into());
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! What is open on one thread: its ranges and API calls, and the names that its records point to.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use wavetap_model::*;
+use wavetap_wire::record::{FIRST_PART, LAST_PART, MARKER_NAME, MAX_NAME_BYTES, NAME_SLOTS, ROCTX_LANE};
+
+use super::merge::Record;
+use super::sink::Sink;
+
+/// Work is credited to this many of the outermost open ranges of each kind.
+const MAX_CREDITED: usize = 64;
+/// Depths are 16 bits wide in a record, and the last value stands for all deeper ones.
+const TOO_DEEP: u16 = u16::MAX;
+
+#[derive(Clone, Copy)]
+pub struct OpenRange {
+    pub start: Timestamp,
+    pub name: NameId,
+    pub lane: u8,
+    pub depth: u16,
+    /// False if recording was paused as it began.
+    pub wanted: bool,
+}
+
+pub struct OpenCall {
+    pub correlation: u64,
+    /// Its end is not known yet.
+    pub call: Call,
+    pub wanted: bool,
+}
+
+pub struct ThreadState {
+    pub id: ThreadId,
+    pub paused: bool,
+    pub named_by_program: bool,
+    /// PyTorch runs `backward()` on such a thread, while the caller waits inside its ranges.
+    pub runs_backward_pass: bool,
+    pub calls: Vec<OpenCall>,
+    /// Ranges whose end was never stored, or that lay too deep.
+    pub lost_ranges: u64,
+    latest: Timestamp,
+    names: Vec<NameId>,
+    partial_name: Vec<u8>,
+    domains: Vec<Option<NameId>>,
+    nested: Vec<OpenRange>,
+    started: BTreeMap<u64, OpenRange>,
+    /// The scope of the open ranges, once it has been asked for.
+    scope: Option<Option<ScopeId>>,
+}
+
+impl ThreadState {
+    pub fn new(id: ThreadId) -> ThreadState {
+        ThreadState {
+            id,
+            paused: false,
+            named_by_program: false,
+            runs_backward_pass: false,
+            calls: Vec::new(),
+            lost_ranges: 0,
+            latest: Timestamp(0),
+            names: Vec::new(),
+            partial_name: Vec::new(),
+            domains: Vec::new(),
+            nested: Vec::new(),
+            started: BTreeMap::new(),
+            scope: None,
+        }
+    }
+
+    /// Times on a thread never repeat or go back, so viewers can tell how its ranges nest.
+    #[inline(always)]
+    pub fn advance(&mut self, time: Timestamp) -> Timestamp {
+        self.latest = time.max(self.latest.plus(1));
+        self.latest
+    }
+
+    #[inline(always)]
+    pub fn name(&self, slot: u16) -> Option<NameId> {
+        self.names.get(usize::from(slot)).copied()
+    }
+
+    pub fn take_name_part(&mut self, Record { head, payload, .. }: &Record, sink: &mut Sink) -> Option<()> {
+        if head.tag & FIRST_PART != 0 {
+            self.partial_name.clear();
+        }
+        let room = MAX_NAME_BYTES.saturating_sub(self.partial_name.len());
+        let bytes = payload.iter().flat_map(|word| word.load(Relaxed).to_le_bytes());
+        self.partial_name.extend(bytes.take(room.min(head.small.into())));
+        if head.tag & LAST_PART != 0 {
+            let text = String::from_utf8_lossy(&self.partial_name);
+            let name = if head.tag & MARKER_NAME != 0 { sink.marker_name(&text) } else { sink.name(&text) };
+            self.names.resize(NAME_SLOTS, name);
+            *self.names.get_mut(usize::from(head.name))? = name;
+        }
+        Some(())
+    }
+
+    pub fn set_domain(&mut self, lane: u8, name: NameId) {
+        self.domains.resize(256, None);
+        self.domains[usize::from(lane)] = Some(name);
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, range: OpenRange) {
+        self.discard_from(range.lane, range.depth.into());
+        if range.depth == TOO_DEEP {
+            self.lost_ranges += 1;
+        } else {
+            self.nested.push(range);
+            self.scope = None;
+        }
+    }
+
+    /// A pop with no push, as in a forked child, is ignored.
+    #[inline(always)]
+    pub fn pop(&mut self, lane: u8, depth: u16, end: Timestamp, sink: &mut Sink) {
+        self.discard_from(lane, u32::from(depth) + 1);
+        if let Some(place) = self.innermost(lane).filter(|&place| self.nested[place].depth == depth) {
+            let range = self.nested[place];
+            if place + 1 == self.nested.len() {
+                self.nested.truncate(place)
+            } else {
+                _ = self.nested.remove(place)
+            }
+            self.scope = None;
+            self.emit(range, MarkerKind::Nested, end, false, sink);
+        }
+    }
+
+    pub fn start(&mut self, id: u64, range: OpenRange) {
+        self.started.insert(id, range);
+        self.scope = None;
+    }
+
+    pub fn stop(&mut self, id: u64, end: Timestamp, unfinished: bool, sink: &mut Sink) {
+        if let Some(range) = self.started.remove(&id) {
+            self.scope = None;
+            self.emit(range, MarkerKind::Free, end, unfinished, sink);
+        }
+    }
+
+    pub fn has_started_ranges(&self) -> bool {
+        !self.started.is_empty()
+    }
+
+    pub fn scope(&mut self, sink: &mut Sink) -> Option<ScopeId> {
+        if self.scope.is_none() {
+            let mut open: Vec<_> = self
+                .nested
+                .iter()
+                .take(MAX_CREDITED)
+                .chain(self.started.values().take(MAX_CREDITED))
+                .collect();
+            open.sort_by_key(|range| range.start);
+            let enter = |parent, range: &OpenRange| {
+                sink.scope(Scope { parent, name: range.name, domain: self.domain(range.lane) })
+            };
+            self.scope = Some(open.into_iter().fold(None, enter));
+        }
+        self.scope.flatten()
+    }
+
+    pub fn end_call(&mut self, open: OpenCall, end: Timestamp, sink: &mut Sink) {
+        let span = sink.clip(Span { end, ..open.call.span }, self.calls.len() as u16);
+        if let (true, Some(span)) = (open.wanted, span) {
+            sink.event(Event::Call(Call { span, ..open.call }));
+        }
+    }
+
+    /// Closes what cannot outlive the thread.
+    pub fn end(&mut self, end: Timestamp, sink: &mut Sink) {
+        let end = self.advance(end);
+        while let Some(mut open) = self.calls.pop() {
+            open.call.unfinished = true;
+            self.end_call(open, end, sink);
+        }
+        while let Some(range) = self.nested.pop() {
+            self.emit(range, MarkerKind::Nested, end, true, sink);
+        }
+        self.names = Vec::new();
+    }
+
+    #[inline(always)]
+    pub fn emit(
+        &self,
+        range: OpenRange,
+        kind: MarkerKind,
+        end: Timestamp,
+        unfinished: bool,
+        sink: &mut Sink,
+    ) {
+        if let (true, Some(span)) =
+            (range.wanted, sink.clip(Span { start: range.start, end: end.max(range.start) }, range.depth))
+        {
+            let api = if range.lane == ROCTX_LANE { MarkerApi::Roctx } else { MarkerApi::Nvtx };
+            let (thread, name, domain) = (self.id, range.name, self.domain(range.lane));
+            sink.event(Event::Marker(Marker { span, thread, name, domain, api, kind, unfinished }));
+        }
+    }
+
+    #[inline(always)]
+    fn domain(&self, lane: u8) -> Option<NameId> {
+        self.domains.get(usize::from(lane)).copied().flatten()
+    }
+
+    #[inline(always)]
+    fn innermost(&self, lane: u8) -> Option<usize> {
+        self.nested.iter().rposition(|range| range.lane == lane)
+    }
+
+    /// Drops the ranges at `depth` and below. The thread is no longer that deep, so their pops were lost.
+    #[inline(always)]
+    fn discard_from(&mut self, lane: u8, depth: u32) {
+        while let Some(place) =
+            self.innermost(lane).filter(|&place| u32::from(self.nested[place].depth) >= depth)
+        {
+            self.lost_ranges += u64::from(self.nested.remove(place).wanted);
+            self.scope = None;
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Unpacks the embedded agent and the `roctx` module into a private folder named by their content.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::StatVfsMountFlags;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::{Error, Result, create_private_folder};
+
+const AGENT: &str = "libwavetap-agent.so";
+/// A socket's path holds 107 bytes, and ours adds about 30 to the folder's.
+const MAX_FOLDER_BYTES: usize = 70;
+
+const FILES: [(&str, &[u8]); 4] = [
+    (AGENT, include_bytes!(env!("WAVETAP_AGENT"))),
+    ("python/roctx/__init__.py", include_bytes!("../../../python/roctx/__init__.py")),
+    ("python/roctx/_api.py", include_bytes!("../../../python/roctx/_api.py")),
+    ("python/roctx/context_decorators.py", include_bytes!("../../../python/roctx/context_decorators.py")),
+];
+
+pub struct Installation {
+    /// Only this user can enter it.
+    pub private_folder: PathBuf,
+    pub agent: PathBuf,
+    pub python_path: PathBuf,
+}
+
+impl Installation {
+    pub fn unpack() -> Result<Installation> {
+        let mut places = vec![std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
+        places.extend(std::env::home_dir().map(|home| home.join(".cache")));
+        places.dedup();
+        let mut failures = Vec::new();
+        for place in places {
+            match Installation::unpack_under(&place) {
+                Ok(installation) => return Ok(installation),
+                Err(cause) => failures.push(format!("{}: {cause}", place.display())),
+            }
+        }
+        Err(Error::NoPlaceForAgent(failures.join("; ")))
+    }
+
+    fn unpack_under(place: &Path) -> io::Result<Installation> {
+        let private_folder = own_folder(place)?;
+        let mut hash = Xxh3::new();
+        FILES.iter().for_each(|(_, content)| hash.update(content));
+        let folder = private_folder.join(format!("{:016x}", hash.digest()));
+        for (name, content) in FILES {
+            let path = folder.join(name);
+            if !path.metadata().is_ok_and(|file| file.len() == content.len() as u64) {
+                let parent = path.parent().unwrap_or(&folder);
+                create_private_folder(parent)?;
+                let mut draft = tempfile::NamedTempFile::new_in(parent)?;
+                draft.write_all(content)?;
+                draft.persist(path)?;
+            }
+        }
+        Ok(Installation { agent: folder.join(AGENT), python_path: folder.join("python"), private_folder })
+    }
+}
+
+fn own_folder(place: &Path) -> io::Result<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let folder = place.canonicalize()?.join(format!("wavetap-{user}"));
+    if !folder.to_str().is_some_and(|text| text.len() <= MAX_FOLDER_BYTES && !text.contains([' ', ':'])) {
+        return Err(io::Error::other("the path is too long, or has a space or colon"));
+    }
+    if rustix::fs::statvfs(place)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return Err(io::Error::other("mounted noexec"));
+    }
+    match DirBuilder::new().mode(0o700).create(&folder) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+        _ => {}
+    }
+    let found = fs::symlink_metadata(&folder)?;
+    if !found.is_dir() || found.uid() != user || found.mode() & 0o077 != 0 {
+        return Err(io::Error::other(format!("{} is not private to this user", folder.display())));
+    }
+    Ok(folder)
+}

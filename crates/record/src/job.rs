@@ -1,0 +1,32 @@
+//! Which launch this wavetap belongs to, and its rank there.
+
+use std::hash::{BuildHasher, Hasher, RandomState};
+
+use wavetap_wire::RECORDED_VARIABLES;
+use xxhash_rust::xxh3::xxh3_64;
+
+const RANK_VARIABLES: usize = 6;
+
+pub fn rank(variable: impl Fn(&str) -> Option<String>) -> Option<u32> {
+    RECORDED_VARIABLES[..RANK_VARIABLES].iter().find_map(|name| variable(name.to_str().ok()?)?.parse().ok())
+}
+
+/// The same for all ranks of a launch, and new for anything else. It is a hash, as launchers' ids can be secrets.
+pub fn id(variable: impl Fn(&str) -> Option<String>) -> String {
+    const LAUNCHERS: [&[&str]; 6] = [
+        &["WAVETAP_JOB_ID"],
+        &["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"],
+        &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+        &["PMIX_NAMESPACE"],
+        &["OMPI_MCA_ess_base_jobid"],
+        &["MASTER_ADDR", "MASTER_PORT"],
+    ];
+    let values = |names: &&[&str]| names.iter().map(|name| variable(name)).collect::<Option<Vec<_>>>();
+    let hash = match LAUNCHERS.iter().find_map(values) {
+        Some(values) if rank(&variable).is_some() => xxh3_64(values.join("\n").as_bytes()),
+        // Other launchers start all ranks of a host from one parent.
+        None if rank(&variable).is_some() => xxh3_64(&std::os::unix::process::parent_id().to_le_bytes()),
+        _ => RandomState::new().build_hasher().finish(),
+    };
+    format!("{hash:016x}")
+}

@@ -1,0 +1,249 @@
+//! One recording of one command, from its start to the last block of the journal.
+
+use std::fs::{self, File};
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use rustix::event::{PollFd, PollFlags};
+use wavetap_model::{Exit, Host, NoteKind, Run, Span, Timestamp};
+use wavetap_wire::clock::{Clock, boot_time_ns};
+use wavetap_wire::{CHUNK_BYTES, Session};
+
+use crate::collector::Collector;
+use crate::program::Program;
+use crate::signals::Signals;
+use crate::stragglers::Stragglers;
+use crate::{Error, Installation, Result, Settings, Tail, job, output};
+
+/// Between passes. The default buffer outlasts the longer pause at the fastest that a thread can emit.
+const BUSY_PAUSE: Duration = Duration::from_millis(2);
+const IDLE_PAUSE: Duration = Duration::from_millis(10);
+/// How often the journal reaches its file, and so what the death of wavetap itself can lose.
+const SAVE_PERIOD: Duration = Duration::from_millis(100);
+/// How long after the window's end GPU records from inside it may take to arrive, at least and at most.
+const GPU_GRACE: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
+
+pub trait Observer {
+    /// A sentence for the user that should not wait for the summary.
+    fn tell(&mut self, sentence: &str);
+    /// The journal cannot grow. Whatever else is writing beside it should stop and remove its files.
+    fn free_space(&mut self);
+}
+
+pub struct Recorder {
+    run: Run,
+    session: String,
+    wait_for_children: bool,
+    signals: Signals,
+    program: Child,
+    exit: Option<Exit>,
+    warning: Option<String>,
+    collector: Collector,
+    journal: PathBuf,
+    tail: Tail,
+}
+
+/// The TSC is safe when the kernel, which checks that all cores agree, keeps time with it.
+pub fn choose_clock() -> Clock {
+    let source = fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+    if source.is_ok_and(|source| source == b"tsc\n") { Clock::Tsc } else { Clock::BootTime }
+}
+
+impl Recorder {
+    /// Starts the program. The caller must not have started any thread yet.
+    pub fn start(settings: &Settings) -> Result<Recorder> {
+        let found = Program::find(&settings.command[0])?;
+        let signals = Signals::take_over()?;
+        let installation = Installation::unpack()?;
+        let run = describe_run(settings);
+        let socket = installation.private_folder.join(format!("{}-{:x}", std::process::id(), run.started.0));
+        let session = Session {
+            kinds: settings.kinds,
+            clock: choose_clock(),
+            lossy: settings.lossy,
+            backlog_limit: (settings.buffer_bytes / CHUNK_BYTES as u64).max(1) as u32,
+            window_start: run.window.start.0,
+            window_end: run.window.end.0,
+            collector_pid: std::process::id(),
+            socket: socket.to_str().unwrap_or_default(),
+        };
+
+        let (writer, journal) = output::start_journal(settings.folder.as_deref(), &run)?;
+        let launch = || {
+            let tail = Tail::new(File::open(&journal).map_err(Error::trying_to("read the journal"))?);
+            let collector = Collector::new(writer, &run, &session)?;
+            Ok((tail, collector, found.start(&settings.command, &installation, &session, signals.inherited)?))
+        };
+        let (tail, collector, program) = launch().inspect_err(|_: &Error| _ = fs::remove_file(&journal))?;
+        let (session, warning, wait_for_children) =
+            (session.to_string(), found.warning(), settings.wait_for_children);
+        Ok(Recorder {
+            run,
+            session,
+            wait_for_children,
+            signals,
+            program,
+            exit: None,
+            warning,
+            collector,
+            journal,
+            tail,
+        })
+    }
+
+    pub fn journal(&self) -> &Path {
+        &self.journal
+    }
+
+    /// A reader at the start of the journal.
+    pub fn tail(&self) -> Tail {
+        self.tail.clone()
+    }
+
+    /// Collects until the program and its descendants have ended, or the window has. An error means that
+    /// the journal was cut short; the program then runs on, unprofiled.
+    pub fn record(&mut self, observer: &mut dyn Observer) -> Result<()> {
+        if let Some(warning) = &self.warning {
+            observer.tell(warning);
+        }
+        let mut saved = 0;
+        let outcome = self.collect(observer, &mut saved).and_then(|()| {
+            self.finish();
+            self.save(observer, &mut saved)
+        });
+        self.collector.stop();
+        self.tail.publish(saved, true);
+        outcome
+    }
+
+    /// Sleeps for up to `time`, passing signals on. Tells whether one of them asks wavetap itself to end.
+    pub fn idle(&mut self, time: Duration) -> bool {
+        sleep_until_readable([self.signals.descriptor()], time);
+        self.relay_signals()
+    }
+
+    pub fn wait_for_exit(mut self) -> Exit {
+        loop {
+            match self.exit {
+                Some(exit) => return exit,
+                None => _ = self.idle(5 * IDLE_PAUSE),
+            }
+        }
+    }
+
+    fn relay_signals(&mut self) -> bool {
+        let had_ended = self.exit.is_some();
+        let asked_to_end = self.signals.relay((!had_ended).then(|| self.program.id()));
+        if let (false, Ok(Some(status))) = (had_ended, self.program.try_wait()) {
+            self.exit = Some(status.signal().map_or(Exit::Code(status.code().unwrap_or(1)), Exit::Signal));
+        }
+        asked_to_end && had_ended
+    }
+
+    fn collect(&mut self, observer: &mut dyn Observer, saved: &mut u64) -> Result<()> {
+        let few_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() < 4);
+        let (mut last_save, mut busy) = (Instant::now(), Duration::ZERO);
+        let mut stragglers: Option<Stragglers> = None;
+        loop {
+            let asked_to_end = self.relay_signals();
+            let (began, save_due) = (Instant::now(), last_save.elapsed() >= SAVE_PERIOD);
+            let just_ended = self.exit.is_some() && stragglers.is_none();
+            let found_records = self.collector.pass(save_due || just_ended);
+            if save_due {
+                self.collector.journal().end_blocks();
+            }
+            self.save(observer, saved)?;
+            busy += began.elapsed();
+            if save_due {
+                // With no core to spare, readers would take the time that the collector needs to keep up.
+                if !(few_cores && busy > last_save.elapsed() / 5) {
+                    self.tail.publish(*saved, false);
+                }
+                (last_save, busy) = (Instant::now(), Duration::ZERO);
+            }
+
+            if self.exit.is_some() {
+                let stragglers = stragglers.get_or_insert_with(|| Stragglers::new(self.wait_for_children));
+                if stragglers.done(&self.collector, &self.session, asked_to_end, observer) {
+                    stragglers
+                        .warning()
+                        .into_iter()
+                        .for_each(|text| self.collector.note(NoteKind::Warning, text));
+                    return Ok(());
+                }
+            }
+            if self.window_is_over() {
+                return Ok(());
+            }
+            let pause = if found_records || self.exit.is_some() { BUSY_PAUSE } else { IDLE_PAUSE };
+            sleep_until_readable(
+                [self.signals.descriptor(), self.collector.descriptor()],
+                pause.saturating_sub(began.elapsed()),
+            );
+        }
+    }
+
+    fn window_is_over(&self) -> bool {
+        let since_end = Duration::from_nanos(Timestamp(boot_time_ns()).since(self.run.window.end));
+        let [least, most] = if self.collector.has_gpu() { GPU_GRACE } else { [Duration::ZERO; 2] };
+        since_end > most || (since_end > least && !self.collector.awaits_gpu_work())
+    }
+
+    fn save(&mut self, observer: &mut dyn Observer, saved: &mut u64) -> Result<()> {
+        let journal = self.collector.journal();
+        *saved = journal.save().or_else(|_| {
+            observer.free_space();
+            journal.save()
+        })?;
+        Ok(())
+    }
+
+    fn finish(&mut self) {
+        self.collector.pass(true);
+        let unseen = "The program did not load the agent, so it was not recorded. It may be statically linked, have \
+            file capabilities, or have ended while it was being loaded.";
+        let unseen =
+            (self.exit.is_some() && !self.collector.has_met(self.program.id())).then(|| unseen.into());
+        if let Some(warning) = self.warning.take().or(unseen) {
+            self.collector.note(NoteKind::Warning, warning);
+        }
+        self.collector.finish(Run {
+            ended: Some(Timestamp(boot_time_ns())),
+            exit: self.exit,
+            ..self.run.clone()
+        });
+    }
+}
+
+fn sleep_until_readable<const N: usize>(descriptors: [BorrowedFd; N], limit: Duration) {
+    let mut watched = descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN));
+    let _ = rustix::event::poll(&mut watched, limit.try_into().ok().as_ref());
+}
+
+fn describe_run(settings: &Settings) -> Run {
+    let (system, variable) = (rustix::system::uname(), |name: &str| std::env::var(name).ok());
+    let [name, system, release, version, machine] =
+        [system.nodename(), system.sysname(), system.release(), system.version(), system.machine()]
+            .map(|text| text.to_string_lossy().into_owned());
+    let started = Timestamp(boot_time_ns());
+    let after = |time: Timestamp, wait: Duration| time.plus(wait.as_nanos().try_into().unwrap_or(u64::MAX));
+    let start = after(started, settings.delay);
+    Run {
+        job: job::id(variable),
+        rank: job::rank(variable),
+        command: settings.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        host: Host { name, system, release, version, machine },
+        wavetap_version: env!("CARGO_PKG_VERSION").into(),
+        started,
+        started_unix_ns: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
+        window: Span {
+            start,
+            end: settings.duration.map_or(Timestamp::MAX, |duration| after(start, duration)),
+        },
+        ended: None,
+        exit: None,
+    }
+}

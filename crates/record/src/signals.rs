@@ -1,0 +1,189 @@
+//! Makes sure that a signal meant for the program reaches it once, and never ends the recording.
+//!
+//! A signal sent to wavetap alone must be passed on. One sent to the process group, as by Ctrl-C or
+//! `timeout`, has reached the program already, and a second could cut its clean-up short. The two look the
+//! same, so a small witness process stands in the group and reports what it gets.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{self, ForkResult, Pid};
+use rustix::pipe::PipeFlags;
+use rustix::process::{Resource, Rlimit};
+use wavetap_model::Exit;
+
+use crate::{Error, Result};
+
+const PASSED_ON: [Signal; 6] =
+    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
+/// How long the witness has to report a signal that wavetap got.
+const WITNESS_DELAY: Duration = Duration::from_millis(50);
+
+static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Rust's runtime changes SIGPIPE before `main`, so it is read before that.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn note_pipe_disposition() {
+        // SAFETY: no handler is installed, and the runtime is about to ignore the signal anyway.
+        let before = unsafe { signal::signal(Signal::SIGPIPE, SigHandler::SigIgn) };
+        PIPE_WAS_IGNORED.store(matches!(before, Ok(SigHandler::SigIgn)), Relaxed);
+    }
+    note_pipe_disposition
+};
+
+/// The signal state that the program would have had in a bare run.
+#[derive(Clone, Copy)]
+pub struct Inherited {
+    mask: SigSet,
+    children_ignored: bool,
+}
+
+impl Inherited {
+    pub fn restore(&self) -> io::Result<()> {
+        let ignored =
+            [(Signal::SIGPIPE, PIPE_WAS_IGNORED.load(Relaxed)), (Signal::SIGCHLD, self.children_ignored)];
+        for (signal, _) in ignored.into_iter().filter(|(_, ignored)| *ignored) {
+            // SAFETY: no handler is installed.
+            unsafe { signal::signal(signal, SigHandler::SigIgn) }?;
+        }
+        Ok(self.mask.thread_set_mask()?)
+    }
+}
+
+pub struct Signals {
+    pub inherited: Inherited,
+    incoming: SignalFd,
+    witness: Pid,
+    reports: OwnedFd,
+    /// Signals that wavetap got and the witness has not reported, and the reverse.
+    unconfirmed: Vec<(Signal, Instant)>,
+    witnessed: Vec<(Signal, Instant)>,
+}
+
+impl Signals {
+    /// Must come before any thread is started, so that all have these signals blocked.
+    pub fn take_over() -> Result<Signals> {
+        let start = || -> io::Result<Signals> {
+            // With SIGXFSZ blocked, a write past the file size limit fails like any other.
+            let taken: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD, Signal::SIGXFSZ]).collect();
+            let mask = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+            // SAFETY: no handler is installed. If this stayed ignored, the exit status would be thrown away.
+            let before = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+            let (witness, reports) = start_witness()?;
+            Ok(Signals {
+                inherited: Inherited { mask, children_ignored: matches!(before, SigHandler::SigIgn) },
+                incoming: SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
+                witness,
+                reports,
+                unconfirmed: Vec::new(),
+                witnessed: Vec::new(),
+            })
+        };
+        start().map_err(Error::trying_to("take over signals"))
+    }
+
+    /// Readable when a signal has come, the end of a child included.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.incoming.as_fd()
+    }
+
+    /// Passes on to `program` what has not reached it. Tells whether a signal that asks for an end has come.
+    pub fn relay(&mut self, program: Option<u32>) -> bool {
+        let (now, mut asked_to_end) = (Instant::now(), false);
+        while let Ok(Some(info)) = self.incoming.read_signal() {
+            if let Some(signal) = PASSED_ON.into_iter().find(|signal| *signal as u32 == info.ssi_signo) {
+                asked_to_end |= !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
+                self.unconfirmed.push((signal, now));
+            }
+        }
+        let mut reported = [0; 64];
+        let count = rustix::io::read(&self.reports, &mut reported).unwrap_or(0);
+        self.witnessed.extend(
+            reported[..count].iter().filter_map(|&byte| Some((i32::from(byte).try_into().ok()?, now))),
+        );
+
+        let program = program.map(|pid| Pid::from_raw(pid as i32));
+        for (signal, when) in std::mem::take(&mut self.unconfirmed) {
+            let to_group = self.witnessed.iter().any(|(seen, _)| *seen == signal);
+            if !to_group && now - when < WITNESS_DELAY {
+                self.unconfirmed.push((signal, when));
+            } else if let Some(program) = program
+                && !(to_group && unistd::getpgid(Some(program)) == Ok(unistd::getpgrp()))
+            {
+                let _ = signal::kill(program, signal);
+            }
+        }
+        self.witnessed.retain(|(_, when)| now - *when < WITNESS_DELAY);
+        asked_to_end
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        let _ = signal::kill(self.witness, Signal::SIGKILL);
+        let _ = nix::sys::wait::waitpid(self.witness, None);
+    }
+}
+
+fn start_witness() -> io::Result<(Pid, OwnedFd)> {
+    let (reports, report) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+    let (watched, parent): (SigSet, _) = (PASSED_ON.into_iter().collect(), unistd::getpid());
+    // SAFETY: the child makes only system calls, and never returns.
+    if let ForkResult::Parent { child } = unsafe { unistd::fork() }? {
+        return Ok((child, reports));
+    }
+    // Under this name `pkill wavetap` passes it by, and so counts as sent to wavetap alone.
+    let _ = rustix::thread::set_name(c"signal-witness");
+    let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+    while unistd::getppid() == parent {
+        if let Ok(signal) = watched.wait() {
+            let _ = rustix::io::write(&report, &[signal as u8]);
+        }
+    }
+    // SAFETY: this ends the child without running the parent's exit handlers.
+    unsafe { libc::_exit(0) }
+}
+
+/// For a command that runs no program: holds back the signals that would end it, so that it can clean up.
+pub struct Interrupts(SignalFd);
+
+impl Interrupts {
+    /// Must come before any thread is started.
+    pub fn catch() -> Result<Interrupts> {
+        let ending: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
+        let caught = (ending | Signal::SIGXFSZ)
+            .thread_block()
+            .and_then(|()| SignalFd::with_flags(&ending, SfdFlags::SFD_NONBLOCK));
+        caught.map(Interrupts).map_err(Error::trying_to("take over signals"))
+    }
+
+    pub fn take(&self) -> Option<Exit> {
+        Some(Exit::Signal(self.0.read_signal().ok()??.ssi_signo as i32))
+    }
+}
+
+/// Ends wavetap as the program ended, so that a shell or scheduler sees no difference.
+pub fn exit_as(exit: Exit) -> ! {
+    match exit {
+        Exit::Code(code) => std::process::exit(code),
+        Exit::Signal(number) => {
+            // A core of wavetap would overwrite the program's.
+            let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+            let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+            // SAFETY: no handler is installed. These take a number because it may be a real-time signal.
+            unsafe {
+                libc::signal(number, libc::SIG_DFL);
+                libc::raise(number);
+            }
+            let _ = Signal::try_from(number).and_then(|signal| SigSet::from(signal).thread_unblock());
+            std::process::exit(128 + number)
+        }
+    }
+}

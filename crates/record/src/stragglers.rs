@@ -1,0 +1,65 @@
+//! Waits for the descendants that outlive the command.
+
+use std::time::{Duration, Instant};
+
+use wavetap_model::units;
+
+use crate::Observer;
+use crate::collector::Collector;
+use crate::processes::{self, LiveProcess};
+
+const GRACE: Duration = Duration::from_secs(2);
+
+pub struct Stragglers {
+    alive: Vec<LiveProcess>,
+    since: Instant,
+    deadline: Option<Instant>,
+    announced: bool,
+}
+
+impl Stragglers {
+    pub fn new(wait_for_all: bool) -> Stragglers {
+        let since = Instant::now();
+        Stragglers {
+            alive: Vec::new(),
+            since,
+            deadline: (!wait_for_all).then(|| since + GRACE),
+            announced: false,
+        }
+    }
+
+    pub fn done(
+        &mut self,
+        collector: &Collector,
+        session: &str,
+        asked_to_end: bool,
+        observer: &mut dyn Observer,
+    ) -> bool {
+        let now = Instant::now();
+        if asked_to_end {
+            self.deadline.get_or_insert(now + GRACE);
+        }
+        let late = self.deadline.is_some_and(|deadline| now >= deadline);
+        if late || !self.alive.iter().any(|process| process.is_alive()) {
+            self.alive = processes::carrying(session);
+            self.alive.extend(collector.processes().filter(|process| process.is_alive()));
+            self.alive.sort();
+            self.alive.dedup();
+        }
+        if self.deadline.is_none() && !self.announced && now - self.since > GRACE {
+            observer.tell("The command has ended; waiting for its descendants. Ctrl-C ends the recording.");
+            self.announced = true;
+        }
+        late || self.alive.is_empty()
+    }
+
+    /// Names those that were not waited for.
+    pub fn warning(&self) -> Option<String> {
+        let mut names: Vec<_> = self.alive.iter().take(5).map(|process| process.describe()).collect();
+        names.extend((self.alive.len() > 5).then(|| "...".into()));
+        let (count, names) = (units::counted(self.alive.len() as u64, "process"), names.join(", "));
+        (!self.alive.is_empty()).then(|| {
+            format!("The recording ended with {count} still running: {names}. Use --wait-children to wait.")
+        })
+    }
+}

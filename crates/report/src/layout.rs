@@ -1,0 +1,57 @@
+//! Tables and paragraphs of a fixed width.
+
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Row, Table, Width, presets};
+
+pub const WIDTH: usize = 100;
+
+/// Names come from the program, and must not be able to move the cursor or recolour the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|letter| if letter.is_control() { '\u{fffd}' } else { letter }).collect()
+}
+
+/// At most `width` characters. The middle goes, since long names often differ only at their ends.
+pub fn abridge(text: &str, width: usize) -> String {
+    let letters: Vec<char> = printable(text).chars().collect();
+    if letters.len() <= width {
+        return letters.into_iter().collect();
+    }
+    let tail = width / 3;
+    letters[..width - tail - 1].iter().chain(&['…']).chain(&letters[letters.len() - tail..]).collect()
+}
+
+/// The first column is a name, cut to fit, and the others are figures.
+pub fn table(heading: Vec<&str>, rows: Vec<Vec<String>>) -> String {
+    let figure_width = |column: usize| {
+        rows.iter().map(|row| row[column].len()).fold(heading[column].len(), usize::max).max(8) + 2
+    };
+    let widths: Vec<_> = (1..heading.len()).map(figure_width).collect();
+    let name_width = WIDTH.saturating_sub(widths.iter().sum()).max(24);
+
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(heading);
+    for mut row in rows {
+        row[0] = format!("  {}", abridge(&row[0], name_width - 2));
+        let mut row = Row::from(row);
+        row.max_height(1);
+        table.add_row(row);
+    }
+    for (column, width) in table.column_iter_mut().zip([name_width].into_iter().chain(widths)) {
+        let alignment = if column.index == 0 { CellAlignment::Left } else { CellAlignment::Right };
+        column.set_padding((0, 0)).set_constraint(ColumnConstraint::Absolute(Width::Fixed(width as u16)));
+        column.set_cell_alignment(alignment);
+    }
+    table.trim_fmt()
+}
+
+/// Wraps `text` beside `label`.
+pub fn paragraph(label: &str, text: &str) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width(WIDTH as u16);
+    table.add_row([label.into(), abridge(text, 6 * WIDTH)]);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 0)));
+    table.set_constraints([ColumnConstraint::ContentWidth]);
+    table.trim_fmt()
+}

@@ -1,0 +1,104 @@
+//! Cuts a demangled kernel name down to what tells it from others.
+
+/// Templates that are the same whatever they compute; their arguments say what that is.
+const GENERIC_ENDINGS: [&str; 7] = [
+    "elementwise_kernel",
+    "reduce_kernel",
+    "apply_kernel",
+    "Kernel",
+    "Kernel2",
+    "device_kernel",
+    "static_kernel",
+];
+
+/// Words in template arguments that describe the plumbing rather than the operation.
+const PLUMBING: &str = "void bool char short int long unsigned signed float double const true false lambda operator \
+    array Array Half BFloat16 complex anonymous namespace tuple OffsetCalculator TrivialOffsetCalculator \
+    TensorIterator TensorIteratorBase TensorListMetadata TensorListScalarListMetadata ReduceOp func_wrapper_t \
+    gpu_kernel_impl gpu_kernel_impl_nocast AUnaryFunctor BUnaryFunctor BinaryFunctor UnaryOpFunctor \
+    BinaryOpScalarFunctor BinaryOpScalarListFunctor BinaryOpListAlphaFunctor";
+
+/// `void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>, ...>(...)` becomes
+/// `vectorized_elementwise_kernel<FillFunctor>`.
+pub fn shorten(demangled: &str) -> String {
+    let name = demangled.replace("(anonymous namespace)::", "");
+    let (mut depth, mut base_start, mut base_end, mut arguments_end) = (0usize, 0, None, name.len());
+    for (at, byte) in name.bytes().enumerate() {
+        match byte {
+            b'(' if depth == 0 => {
+                arguments_end = at;
+                break;
+            }
+            b'<' | b'(' => {
+                base_end = base_end.or(Some(at));
+                depth += 1;
+            }
+            b'>' | b')' => depth = depth.saturating_sub(1),
+            b':' | b' ' if depth == 0 => (base_start, base_end) = (at + 1, None),
+            _ => {}
+        }
+    }
+    let base_end = base_end.unwrap_or(arguments_end);
+    let base = &name[base_start..base_end];
+    // Without an argument list it is no C++ name, and its spaces and colons are its own.
+    if base.is_empty() || arguments_end == name.len() {
+        return name;
+    }
+    match operation(&name[base_end..arguments_end]) {
+        Some(operation) if GENERIC_ENDINGS.iter().any(|ending| base.ends_with(ending)) => {
+            format!("{base}<{operation}>")
+        }
+        _ => base.into(),
+    }
+}
+
+/// The first word that is no namespace, number or plumbing.
+fn operation(arguments: &str) -> Option<&str> {
+    let paths = arguments.split(|letter: char| !(letter.is_alphanumeric() || letter == '_' || letter == ':'));
+    paths.filter_map(|path| path.rsplit("::").next()).find(|word| {
+        word.starts_with(|letter: char| letter.is_alphabetic())
+            && !PLUMBING.split(' ').any(|plumbing| plumbing == *word)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn keeps_the_function_and_what_it_computes() {
+        for (long, short) in [
+            ("tick(int*)", "tick"),
+            ("void ns::scale<float, 4>(float*)", "scale"),
+            ("void at::native::(anonymous namespace)::norm<float, false>(int, float const*)", "norm"),
+            (
+                "void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>, \
+                std::array<char*, 1ul> >(int, at::native::FillFunctor<float>)",
+                "vectorized_elementwise_kernel<FillFunctor>",
+            ),
+            (
+                "void at::native::elementwise_kernel<128, 2, at::native::gpu_kernel_impl_nocast<at::native::\
+                direct_copy_kernel_cuda(at::TensorIteratorBase&)::{lambda()#3}::operator()() const> >(int)",
+                "elementwise_kernel<direct_copy_kernel_cuda>",
+            ),
+            ("std::enable_if<!(false), void>::type internal::gemvx::kernel<int, float>(Params)", "kernel"),
+            ("sm90_xmma_gemm_f32f32", "sm90_xmma_gemm_f32f32"),
+            ("my kernel: part 2", "my kernel: part 2"),
+        ] {
+            assert_eq!(shorten(long), short);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_text_gives_a_name_no_longer_than_itself(name in "[a-cKernl_<>(): é,]{1,60}") {
+            let short = shorten(&name);
+            prop_assert!(!short.is_empty() && short.len() <= name.len() + 1);
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Commands and options. Users script against these, so they may be added to but never renamed.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, ValueEnum};
+use wavetap_formats::Format;
+use wavetap_record::Kinds;
+
+/// A CPU and GPU profiler for ML and HPC programs.
+#[derive(Parser)]
+#[command(name = "wavetap", version, after_help = "Start with: wavetap run -- python train.py")]
+pub enum Command {
+    /// Record a command and all its descendants, then print a summary
+    Run(Run),
+    /// Print the summary of a recording
+    Analyze(Analyze),
+    /// Write a recording in other formats
+    Convert(Convert),
+    /// Show what can be recorded on this machine, and the remedy for what cannot
+    Check(Check),
+    /// The program that `check` records
+    #[command(hide = true)]
+    ProbeCuda,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Folder for the files [default: wavetap-output/<timestamp>]
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+
+    /// Files to write beside the journal
+    #[arg(short, long, value_delimiter = ',', default_value = "rocpd", ignore_case = true)]
+    pub format: Vec<OutputFormat>,
+
+    /// What to record [default: all but cuda-all]
+    #[arg(long, value_name = "KIND", value_delimiter = ',', ignore_case = true)]
+    pub trace: Vec<Trace>,
+
+    /// Start recording after this many seconds
+    #[arg(long, value_name = "S", value_parser = seconds, allow_negative_numbers = true)]
+    pub delay: Option<Duration>,
+
+    /// Stop recording after this many seconds; the program runs on
+    #[arg(long, value_name = "S", value_parser = seconds, allow_negative_numbers = true)]
+    pub duration: Option<Duration>,
+
+    /// Drop and count events when a buffer is full, rather than make the program wait
+    #[arg(long)]
+    pub lossy: bool,
+
+    /// Record until all descendants have ended, rather than 2 seconds past the command
+    #[arg(long)]
+    pub wait_children: bool,
+
+    /// How many KiB each process may store ahead of wavetap [default: 24576]
+    #[arg(long, value_name = "KIB", value_parser = clap::value_parser!(u64).range(32..=98_304))]
+    pub buffer_size: Option<u64>,
+
+    /// The program and its arguments; one quoted string is split as a shell would split it
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Analyze {
+    /// Journals (*.wtap), or folders that hold them
+    #[arg(value_name = "PATH", required = true)]
+    pub paths: Vec<PathBuf>,
+
+    /// The one-screen summary; this is the default
+    #[arg(long)]
+    pub summary: bool,
+
+    /// Every kernel and graph node, with grid, block and resources
+    #[arg(long)]
+    pub kernels: bool,
+
+    /// Every kind of copy
+    #[arg(long)]
+    pub transfers: bool,
+
+    /// The whole report as JSON
+    #[arg(long)]
+    pub json: bool,
+
+    /// Keep this many rows of each list
+    #[arg(long, value_name = "N")]
+    pub top: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct Convert {
+    /// Journals (*.wtap), or folders that hold them
+    #[arg(value_name = "PATH", required = true)]
+    pub paths: Vec<PathBuf>,
+
+    /// Files to write
+    #[arg(short, long, value_delimiter = ',', default_value = "rocpd", ignore_case = true)]
+    pub format: Vec<OutputFormat>,
+
+    /// Folder for the files [default: that of the first journal]
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// The result as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum OutputFormat {
+    /// AMD's SQLite database, *_results.db
+    Rocpd,
+    /// For ui.perfetto.dev, *_results.pftrace
+    #[value(alias = "pftrace")]
+    Perfetto,
+    /// Only the journal
+    None,
+}
+
+/// The formats asked for, each once.
+pub fn formats(asked: &[OutputFormat]) -> Vec<Format> {
+    let known = [(OutputFormat::Rocpd, Format::Rocpd), (OutputFormat::Perfetto, Format::Perfetto)];
+    let formats: Vec<_> =
+        known.into_iter().filter(|(name, _)| asked.contains(name)).map(|(_, format)| format).collect();
+    if asked.contains(&OutputFormat::None) && !formats.is_empty() {
+        usage_error("-f none cannot go with other formats");
+    }
+    formats
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Trace {
+    /// Kernels, those in graphs included
+    #[value(alias = "kernels")]
+    Kernel,
+    /// Copies and memsets
+    #[value(aliases = ["copies", "memset"])]
+    Copy,
+    /// Allocations and frees
+    #[value(aliases = ["alloc", "allocations"])]
+    Allocation,
+    /// Unified-memory faults and migrations
+    #[value(alias = "faults")]
+    Fault,
+    /// ROCTx and NVTX ranges and marks
+    #[value(aliases = ["markers", "roctx", "nvtx"])]
+    Marker,
+    /// CUDA runtime and driver calls that launch, copy, allocate or wait
+    Cuda,
+    /// Every CUDA call, at a higher cost
+    CudaAll,
+    /// Accepted with a warning: this release does not trace AMD GPUs
+    Hip,
+    /// As hip
+    Hsa,
+    /// Everything
+    All,
+}
+
+impl Trace {
+    pub fn kinds(self) -> Kinds {
+        match self {
+            Trace::Kernel => Kinds::KERNELS,
+            Trace::Copy => Kinds::COPIES,
+            Trace::Allocation => Kinds::ALLOCATIONS,
+            Trace::Fault => Kinds::PAGING,
+            Trace::Marker => Kinds::MARKERS,
+            Trace::Cuda => Kinds::CUDA_CALLS,
+            Trace::CudaAll => Kinds::CUDA_CALLS | Kinds::CUDA_TRIVIAL_CALLS,
+            Trace::Hip | Trace::Hsa => Kinds::NONE,
+            Trace::All => Trace::union(Trace::value_variants().iter().filter(|trace| **trace != Trace::All)),
+        }
+    }
+
+    pub fn union<'a>(traces: impl IntoIterator<Item = &'a Trace>) -> Kinds {
+        traces.into_iter().fold(Kinds::NONE, |kinds, trace| kinds | trace.kinds())
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    number
+        .and_then(|number| Duration::try_from_secs_f64(number).ok())
+        .ok_or("give a number of seconds, such as 2 or 0.5")
+}
+
+/// Exits with status 2.
+pub fn usage_error(message: &str) -> ! {
+    Command::command().error(ErrorKind::InvalidValue, message).exit()
+}

@@ -1,0 +1,141 @@
+//! Threads that each read a recording from start to end: one for the report and one for each export.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use wavetap_analysis::{Analyzer, Report};
+use wavetap_formats::{Export, Format, Recording, Result};
+use wavetap_model::{Catalog, Event};
+
+use crate::terminal::Progress;
+
+/// What `bytes_read` holds once the thread has its result.
+const DONE: u64 = u64::MAX;
+
+pub struct Follower<T> {
+    thread: JoinHandle<Result<T>>,
+    bytes_read: Arc<AtomicU64>,
+}
+
+struct Reading {
+    recording: Recording,
+    bytes_read: Arc<AtomicU64>,
+}
+
+impl Reading {
+    /// Calls `take` for each block of events, until it returns false.
+    fn for_each(&mut self, mut take: impl FnMut(&Catalog, &[Event]) -> Result<bool>) -> Result<&Catalog> {
+        while let Some((catalog, events)) = self.recording.next_events()?
+            && take(catalog, events)?
+        {
+            self.bytes_read.store(self.recording.bytes_read(), Relaxed);
+        }
+        Ok(self.recording.catalog())
+    }
+}
+
+impl<T: Send + 'static> Follower<T> {
+    fn start(
+        open: impl FnOnce() -> Result<Recording> + Send + 'static,
+        job: impl FnOnce(&mut Reading) -> Result<T> + Send + 'static,
+    ) -> Self {
+        let (bytes_read, waiter) = (Arc::<AtomicU64>::default(), thread::current());
+        let shared = bytes_read.clone();
+        let thread = thread::spawn(move || {
+            let outcome =
+                open().and_then(|recording| job(&mut Reading { recording, bytes_read: shared.clone() }));
+            shared.store(DONE, Relaxed);
+            waiter.unpark();
+            outcome
+        });
+        Follower { thread, bytes_read }
+    }
+
+    /// Shows progress through `total` bytes. `None` if `give_up`, which is asked often, says so first.
+    pub fn wait(
+        self,
+        label: &'static str,
+        total: u64,
+        mut give_up: impl FnMut() -> bool,
+    ) -> Option<Result<T>> {
+        let mut progress = Progress::new(label);
+        while self.bytes_read.load(Relaxed) != DONE && !self.thread.is_finished() {
+            if give_up() {
+                return None;
+            }
+            progress.show(self.bytes_read.load(Relaxed).min(total), total);
+            thread::park_timeout(Duration::from_millis(20));
+        }
+        Some(self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    }
+}
+
+pub fn analyze(open: impl FnOnce() -> Result<Recording> + Send + 'static) -> Follower<Report> {
+    Follower::start(open, |reading| {
+        let mut analyzer = Analyzer::default();
+        let catalog = reading.for_each(|catalog, events| {
+            analyzer.add(catalog, events);
+            Ok(true)
+        })?;
+        Ok(analyzer.finish(catalog))
+    })
+}
+
+enum State {
+    NotStarted,
+    Writing(Export),
+    Over,
+}
+
+/// An export's unfinished file.
+#[derive(Clone)]
+pub struct Draft(Arc<Mutex<State>>);
+
+impl Draft {
+    /// The file is gone when this returns.
+    pub fn discard(&self) {
+        *self.state() = State::Over;
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Exported {
+    /// `None` if the draft was discarded.
+    pub path: Option<PathBuf>,
+    /// What is missing from the recording, and so from the file.
+    pub warnings: Vec<String>,
+}
+
+pub fn export(
+    open: impl FnOnce() -> Result<Recording> + Send + 'static,
+    format: Format,
+    folder: &Path,
+    stem: &str,
+) -> (Follower<Exported>, Draft) {
+    let (folder, stem, handle) =
+        (folder.to_owned(), stem.to_owned(), Draft(Arc::new(Mutex::new(State::NotStarted))));
+    let draft = handle.clone();
+    let write = move |reading: &mut Reading, draft: &Draft| {
+        if let state @ State::NotStarted = &mut *draft.state() {
+            *state = State::Writing(Export::create(format, &folder, &stem, reading.recording.catalog())?);
+        }
+        let catalog = reading.for_each(|catalog, events| match &mut *draft.state() {
+            State::Writing(export) => export.write(catalog, events).map(|()| true),
+            _ => Ok(false),
+        })?;
+        let mut state = draft.state();
+        let path = match std::mem::replace(&mut *state, State::Over) {
+            State::Writing(export) => Some(export.finish(catalog)?),
+            _ => None,
+        };
+        Ok(Exported { path, warnings: wavetap_analysis::warnings(catalog) })
+    };
+    (Follower::start(open, move |reading| write(reading, &draft).inspect_err(|_| draft.discard())), handle)
+}

@@ -1,0 +1,223 @@
+//! Records, as 64-bit words: a [`Head`], a stamp, then the payload that the kind calls for.
+//!
+//! Text never travels with an event. Each thread has [`NAME_SLOTS`] slots, which a [`Kind::Name`] record
+//! fills and later records of that thread point to. A slot may be filled again at any time.
+
+use bytemuck::{Pod, Zeroable};
+
+pub const NAME_SLOTS: usize = 4096;
+/// Longer names are cut here.
+pub const MAX_NAME_BYTES: usize = 1 << 20;
+/// The head and the stamp.
+pub const PREFIX_WORDS: usize = 2;
+
+/// Declares a byte-sized enum that can be read back from untrusted memory.
+macro_rules! byte_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u8)]
+        pub enum $name { $($(#[$variant_doc])* $variant,)* }
+
+        impl $name {
+            #[inline(always)]
+            pub fn from_byte(byte: u8) -> Option<Self> {
+                [$($name::$variant),*].get(usize::from(byte)).copied()
+            }
+        }
+    };
+}
+
+byte_enum! {
+    /// Each variant names the fields of the head that it uses, then its payload.
+    Kind {
+        /// `name`; `tag` has [`FIRST_PART`], [`LAST_PART`] and [`MARKER_NAME`]; `small` counts the payload's bytes.
+        Name,
+        /// `name`; `tag` is the lane that this NVTX domain uses.
+        Domain,
+        /// `name`; `tag` is the lane; `small` is the depth in that lane, which keeps pairs right after a loss.
+        Push,
+        /// `tag` and `small` as in `Push`.
+        Pop,
+        /// `name`; `tag` is the lane. The range's id.
+        Start,
+        /// The range's id.
+        Stop,
+        /// `name`; `tag` is the lane.
+        Mark,
+        /// `name`; `tag` is 1 if the program chose it and 0 if the system did. The thread's id.
+        ThreadName,
+        ThreadEnd,
+        /// `tag` is 1 to pause and 0 to resume. The thread's id, or 0 for the whole process.
+        Pause,
+        /// `name`; `tag` is a [`CallClass`]; `small` has [`DRIVER_CALL`] and [`EXPECTS_WORK`]. The correlation id.
+        CallEnter,
+        /// `tag` is 1 if the call failed. The correlation id.
+        CallExit,
+        /// The vendor's clock at the instant of the stamp.
+        VendorClock,
+        /// `name`. A [`Device`].
+        Device,
+        /// `name`. A [`Kernel`].
+        Kernel,
+        /// A [`Transfer`].
+        Copy,
+        /// A [`Transfer`] with no source.
+        Fill,
+        /// `tag` is 1 for a release. An [`Allocation`].
+        Allocation,
+        /// `tag` is a [`PagingKind`]. A [`Paging`].
+        Paging,
+        /// How many records the vendor's library dropped.
+        VendorLoss,
+        /// `name` is text for the user; `tag` is a [`Notice`].
+        Notice,
+    }
+}
+
+byte_enum! { CallClass { Other, Launch, Copy, BlockingCopy, Allocate, Wait, } }
+byte_enum! { Memory { Unknown, Pageable, Pinned, Device, Managed, } }
+byte_enum! { Direction { HostToDevice, DeviceToHost, DeviceToDevice, HostToHost, PeerToPeer, } }
+byte_enum! { PagingKind { CpuFault, GpuFault, MigrateToDevice, MigrateToHost, MigrateToPeer, } }
+byte_enum! { Notice { GpuTracing, GpuUnavailable, GpuHandedOver, GpuWarning, } }
+
+pub const FIRST_PART: u8 = 1;
+pub const LAST_PART: u8 = 2;
+/// Programs can make these without end, so the collector takes fewer of them than of other names.
+pub const MARKER_NAME: u8 = 4;
+pub const DRIVER_CALL: u16 = 1;
+/// The call, if it succeeds, is sure to give a GPU record; the lack of one is a loss.
+pub const EXPECTS_WORK: u16 = 2;
+
+/// Ranges nest within a lane, and lanes are independent. Each NVTX domain has one after these two.
+pub const ROCTX_LANE: u8 = 0;
+pub const NVTX_LANE: u8 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub kind: Kind,
+    pub tag: u8,
+    pub name: u16,
+    pub small: u16,
+}
+
+impl Head {
+    #[inline(always)]
+    pub fn new(kind: Kind, tag: u8) -> Head {
+        Head { kind, tag, name: 0, small: 0 }
+    }
+
+    #[inline(always)]
+    pub fn pack(self, payload_words: usize) -> u64 {
+        self.kind as u64
+            | u64::from(self.tag) << 8
+            | u64::from(self.name) << 16
+            | u64::from(self.small) << 32
+            | (payload_words as u64) << 48
+    }
+
+    /// The head and the length of its payload in words.
+    #[inline(always)]
+    pub fn unpack(word: u64) -> Option<(Head, usize)> {
+        let kind = Kind::from_byte(word as u8)?;
+        let head =
+            Head { kind, tag: (word >> 8) as u8, name: (word >> 16) as u16, small: (word >> 32) as u16 };
+        Some((head, (word >> 48) as usize))
+    }
+}
+
+/// What all work on a GPU has. Times are on the vendor's clock, and ids are the process's own.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Work {
+    pub start: u64,
+    pub end: u64,
+    pub correlation: u64,
+    pub device: u32,
+    pub stream: u32,
+    /// Zero outside a graph.
+    pub graph: u32,
+    pub node: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Kernel {
+    pub work: Work,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub registers: u32,
+    pub static_shared_bytes: u32,
+    pub dynamic_shared_bytes: u32,
+    pub local_bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Transfer {
+    pub work: Work,
+    pub bytes: u64,
+    pub source_device: u16,
+    pub destination_device: u16,
+    /// A [`Memory`].
+    pub source: u8,
+    /// A [`Memory`].
+    pub destination: u8,
+    /// A [`Direction`].
+    pub direction: u8,
+    pub padding: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Allocation {
+    pub time: u64,
+    pub correlation: u64,
+    pub address: u64,
+    pub bytes: u64,
+    pub device: u32,
+    /// A [`Memory`].
+    pub memory: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Paging {
+    pub start: u64,
+    pub end: u64,
+    pub address: u64,
+    /// Faults, or bytes moved.
+    pub amount: u64,
+    pub device: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Device {
+    pub uuid: [u64; 2],
+    pub memory_bytes: u64,
+    pub index: u32,
+    pub compute_units: u32,
+    pub major: u32,
+    pub minor: u32,
+}
+
+/// A payload as the words that carry it.
+#[inline(always)]
+pub fn words_of<T: Pod>(payload: &T) -> &[u64] {
+    bytemuck::must_cast_slice(std::slice::from_ref(payload))
+}
+
+/// The payload in `words`, if their number is right.
+#[inline(always)]
+pub fn payload_of<T: Pod>(words: &[std::sync::atomic::AtomicU64]) -> Option<T> {
+    let mut payload = T::zeroed();
+    let target: &mut [u64] = bytemuck::must_cast_slice_mut(std::slice::from_mut(&mut payload));
+    if target.len() != words.len() {
+        return None;
+    }
+    for (to, from) in target.iter_mut().zip(words) {
+        *to = from.load(std::sync::atomic::Ordering::Relaxed);
+    }
+    Some(payload)
+}

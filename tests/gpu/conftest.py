@@ -1,0 +1,49 @@
+"""These tests need an NVIDIA GPU, nvcc and PyTorch."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from support import WORKLOADS
+from support.wavetap import execute
+
+
+def build(output, *arguments):
+    result = execute("nvcc", "-O2", "-std=c++17", "-arch=native", "-o", output, *arguments)
+    assert result.returncode == 0, result.stderr
+    return output
+
+
+@pytest.fixture(scope="session", autouse=True)
+def gpu():
+    present = shutil.which("nvcc") and shutil.which("nvidia-smi") and execute("nvidia-smi").returncode == 0
+    if not present:
+        (pytest.fail if os.environ.get("WAVETAP_REQUIRE_GPU") else pytest.skip)("needs an NVIDIA GPU and nvcc")
+
+
+@pytest.fixture(scope="session")
+def cases(tmp_path_factory):
+    source = Path(__file__).parent / "programs" / "cases.cu"
+    return build(tmp_path_factory.mktemp("cuda") / "cases", source, "-lcuda")
+
+
+@pytest.fixture(scope="session")
+def launch(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("cuda") / "launch", WORKLOADS / "launch.cu")
+
+
+@pytest.fixture(scope="session")
+def floor_count(tmp_path_factory):
+    """Counts a command's kernels with nothing but CUPTI."""
+    library = tmp_path_factory.mktemp("cuda") / "floor.so"
+    result = execute(WORKLOADS / "build-floor", library)
+    assert result.returncode == 0, result.stderr
+
+    def count(*command, env=None):
+        result = execute(*command, env={"CUDA_INJECTION64_PATH": str(library), "MODE": "k", **(env or {})})
+        assert result.returncode == 0, result.stderr
+        return sum(map(int, re.findall(r"floor kernels=(\d+)", result.stdout)))
+
+    return count

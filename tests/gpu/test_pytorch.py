@@ -1,0 +1,70 @@
+import os
+import signal
+import sys
+from pathlib import Path
+
+from support import WORKLOADS
+
+CASES = [sys.executable, Path(__file__).parent / "programs" / "torch_cases.py"]
+
+
+def kernels_by_process(recording):
+    return sorted(process["kernels"] for process in recording.report["processes"] if process["kernels"])
+
+
+def test_training_matches_the_floor(record, floor_count):
+    command = [sys.executable, WORKLOADS / "train.py"]
+    recording = record(*command)
+    kernels = recording.kernels_and_launches()
+    assert len(kernels) == recording.report["kernels"]["count"] == floor_count(*command)
+    assert all(start > launched for start, _, _, launched in kernels)
+    assert any(not call.startswith("cuda") for _, _, call, _ in kernels), "cuBLAS launches through the driver"
+    assert not [name for name in recording.by_name("kernels") if name.startswith("_Z")]
+    assert recording.lost == 0 and "launch_bound" in [found["kind"] for found in recording.report["findings"]]
+    assert len(recording.stderr.splitlines()) <= 44
+
+
+def test_compiled_model_matches_the_floor(record, floor_count):
+    floor_count(*CASES, "compiled")  # Fills the compiler's cache.
+    recording = record(*CASES, "compiled")
+    assert recording.report["kernels"]["count"] == floor_count(*CASES, "compiled") and recording.lost == 0
+    assert sum(calls for name, calls in recording.calls("kernels").items() if name.startswith("triton")) == 20
+    assert all(start > launched for start, _, _, launched in recording.kernels_and_launches())
+
+
+def test_ranges_get_their_kernels_even_from_the_autograd_thread(record):
+    ranges = record(*CASES, "ranges").by_name("markers")
+    kernels = {name: ranges[name]["kernels"] for name in ["forward", "backward", "optimizer"]}
+    assert kernels["backward"] > kernels["forward"] > 0
+    assert ranges["step"]["calls"] == 5 and ranges["step"]["kernels"] == sum(kernels.values())
+
+
+def test_torch_profiler_gets_its_data_and_the_report_says_so(record):
+    recording = record(*CASES, "own_profiler")
+    assert recording.stdout.split()[-1] == "31"
+    assert "torch.profiler got the GPU data" in recording.said
+    assert recording.report["kernels"]["count"] == 101 and recording.calls()["after"] == 1
+
+
+def test_grandchild_that_leaves_by_os_exit(record):
+    recording = record(*CASES, "grandchild")
+    assert kernels_by_process(recording) == [501] and recording.lost == 0
+
+
+def test_each_start_method(record):
+    assert kernels_by_process(record(*CASES, "start_methods")) == [101, 201, 301]
+
+
+def test_torchrun(record):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
+    processes = record(*launcher, CASES[1], "rank").report["processes"]
+    assert {row["rank"]: row["kernels"] for row in processes if row["kernels"]} == {0: 101, 1: 201}
+
+
+def test_ctrl_c_gives_a_whole_recording(record):
+    with record.running(*CASES, "until_interrupted") as running:
+        running.expect("ready")
+        os.killpg(running.pid, signal.SIGINT)
+        recording = running.finish()
+    assert recording.status == -signal.SIGINT and recording.lost == 0
+    assert recording.report["kernels"]["count"] == recording.calls("api")["cudaLaunchKernel"] >= 11
