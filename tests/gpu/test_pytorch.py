@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from support import WORKLOADS
+from support.wavetap import execute
 
 CASES = [sys.executable, Path(__file__).parent / "programs" / "torch_cases.py"]
 
@@ -41,7 +42,7 @@ def test_ranges_get_their_kernels_even_from_the_autograd_thread(record):
 
 def test_torch_profiler_gets_its_data_and_the_report_says_so(record):
     recording = record(*CASES, "own_profiler")
-    assert recording.stdout.split()[-1] == "31"
+    assert recording.stdout == execute(*CASES, "own_profiler").stdout == "31\n"
     assert "torch.profiler got the GPU data" in recording.said
     assert recording.report["kernels"]["count"] == 101 and recording.calls()["after"] == 1
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::pid_t;
 
 use crate::environment::{self, Environment, with_ours};
-use crate::os::{Hidden, KeepErrno};
+use crate::os::{Hidden, KeepErrno, own_pid};
 use crate::{cuda, link, thread};
 
 type Arguments = *const *const c_char;
@@ -96,7 +96,7 @@ extern "C" fn _Exit(status: c_int) -> ! {
 /// Python, like a shell, ends after Ctrl-C by sending itself the signal, which skips `atexit`.
 #[unsafe(no_mangle)]
 extern "C" fn kill(pid: pid_t, signal: c_int) -> c_int {
-    if matches!(signal, libc::SIGINT | libc::SIGTERM) && pid == rustix::process::getpid().as_raw_pid() {
+    if matches!(signal, libc::SIGINT | libc::SIGTERM) && pid as u32 == own_pid() {
         cuda::drain();
     }
     // SAFETY: the type is `kill`'s.

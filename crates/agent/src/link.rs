@@ -18,10 +18,10 @@ use rustix::net::{
     AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
     SocketType,
 };
-use rustix::process::{Pid, Resource, getpid, getppid, getrlimit};
+use rustix::process::{Pid, Resource, getppid, getrlimit};
 use wavetap_wire::{CHUNK_BYTES, Header, RECORDED_VARIABLES, SESSION_VARIABLE, Segment, Session, VERSION};
 
-use crate::os::{self, KeepErrno};
+use crate::os::{self, KeepErrno, own_pid};
 
 /// The longest that the program is ever held up by a collector that does not answer.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(2);
@@ -124,10 +124,6 @@ pub fn check_collector() -> bool {
 pub fn orphaned() -> bool {
     STARTED_BY_COLLECTOR.load(Relaxed)
         && session().is_some_and(|session| Pid::as_raw(getppid()) as u32 != session.collector_pid)
-}
-
-fn own_pid() -> u32 {
-    getpid().as_raw_pid() as u32
 }
 
 fn segment_at(state: usize) -> Option<Segment<'static>> {

@@ -22,6 +22,14 @@ impl Drop for KeepErrno {
     }
 }
 
+pub fn own_pid() -> u32 {
+    rustix::process::getpid().as_raw_pid() as u32
+}
+
+pub fn own_tid() -> u32 {
+    rustix::thread::gettid().as_raw_pid() as u32
+}
+
 /// The bytes of a C string; none for a null pointer.
 ///
 /// # Safety

@@ -9,8 +9,8 @@ use std::ffi::{c_char, c_int};
 use wavetap_wire::record::ROCTX_LANE;
 
 use crate::markers::{self, Lane};
-use crate::os::c_bytes;
-use crate::writer::{Text, own_tid};
+use crate::os::{c_bytes, own_tid};
+use crate::writer::Text;
 
 const LANE: Lane = Lane { number: ROCTX_LANE, domain: None };
 

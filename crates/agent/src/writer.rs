@@ -11,6 +11,7 @@ use wavetap_wire::{CHUNK_WORDS, Chunk, Segment};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::link::{self, WAIT_LIMIT};
+use crate::os::own_tid;
 
 /// The end of each chunk is kept for records that close something, so a full buffer drops whole ranges.
 const CLOSING_RESERVE_WORDS: usize = 160;
@@ -212,10 +213,6 @@ impl Writer {
         self.filled = 0;
         true
     }
-}
-
-pub fn own_tid() -> u32 {
-    rustix::thread::gettid().as_raw_pid() as u32
 }
 
 #[cold]

@@ -7,14 +7,18 @@ use wavetap_model::{Span, Timestamp};
 
 const KEPT_SPANS: usize = 1 << 19;
 /// A longer gap is a pause in the program; a shorter one is the host not keeping up.
-pub const SHORT_GAP_NS: u64 = 1_000_000;
+const SHORT_GAP_NS: u64 = 1_000_000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// Start-up is over long before a program has paused this often.
+const KEPT_PAUSES: usize = 10_000;
+
+#[derive(Debug, Default)]
 pub struct Covered {
     pub whole: Option<Span>,
     pub busy_ns: u64,
     pub short_gaps_ns: u64,
     pub approximate: bool,
+    first_pauses: Vec<Span>,
 }
 
 impl Covered {
@@ -22,12 +26,22 @@ impl Covered {
         self.whole.map_or(0, Span::nanoseconds)
     }
 
+    /// The time in long gaps that were over by `time`.
+    pub fn paused_before(&self, time: Timestamp) -> u64 {
+        self.first_pauses.iter().filter(|pause| pause.end <= time).map(|pause| pause.nanoseconds()).sum()
+    }
+
     /// Spans must come in order of their starts.
     fn fold(&mut self, span: Span) {
         let reached = self.whole.map_or(span.start, |whole| whole.end);
         self.approximate |= span.start < reached;
         self.busy_ns += span.end.since(span.start.max(reached));
-        self.short_gaps_ns += Some(span.start.since(reached)).filter(|gap| *gap < SHORT_GAP_NS).unwrap_or(0);
+        let gap = Span { start: reached, end: span.start };
+        if gap.nanoseconds() < SHORT_GAP_NS {
+            self.short_gaps_ns += gap.nanoseconds();
+        } else if self.first_pauses.len() < KEPT_PAUSES {
+            self.first_pauses.push(gap);
+        }
         self.whole = Some(self.whole.map_or(span, |whole| whole.cover(span)));
     }
 }

@@ -16,11 +16,12 @@ const MAX_GRAPH_NODES: usize = 200_000;
 struct Runs {
     timing: Timing,
     longest: Kernel,
+    first_start: Timestamp,
 }
 
 impl Runs {
     fn first(kernel: &Kernel) -> Runs {
-        Runs { timing: Timing::default(), longest: *kernel }
+        Runs { timing: Timing::default(), longest: *kernel, first_start: kernel.work.span.start }
     }
 
     #[inline]
@@ -34,7 +35,10 @@ impl Runs {
 
 #[derive(Default)]
 pub struct GpuTotals {
-    kernels: HashMap<NameId, Runs>,
+    kernels: IdList<NameId, Option<Box<Runs>>>,
+    kernel_count: u64,
+    /// The starts of the 1st, 2nd, 4th, 8th kernel and so on.
+    milestones: Vec<Timestamp>,
     nodes: HashMap<(ProcessId, GraphNode), (NameId, [u32; 3], Timing)>,
     kernel_time: Coverage,
     device_time: IdList<DeviceId, Coverage>,
@@ -48,7 +52,9 @@ pub struct GpuTotals {
 impl GpuTotals {
     #[inline]
     pub fn kernel(&mut self, kernel: &Kernel, catalog: &Catalog) {
-        self.kernels.entry(kernel.name).or_insert_with(|| Runs::first(kernel)).add(kernel);
+        self.kernels.entry(kernel.name).get_or_insert_with(|| Box::new(Runs::first(kernel))).add(kernel);
+        self.kernel_count += 1;
+        self.milestones.extend(self.kernel_count.is_power_of_two().then_some(kernel.work.span.start));
         self.kernel_time.add(kernel.work.span);
         self.occupy(&kernel.work, catalog);
         if let Some(node) = kernel.work.node {
@@ -100,9 +106,10 @@ impl GpuTotals {
 
     pub fn finish(mut self, catalog: &Catalog, report: &mut Report) {
         report.graphs = self.graphs(catalog);
+        let warm = self.end_of_startup();
         let (by_name, pooled) = (self.kernels_by_name(catalog), self.kernel_time.finish());
         report.kernels = Kernels {
-            count: by_name.iter().map(|kernel| kernel.timing.calls).sum(),
+            count: self.kernel_count,
             total_ns: by_name.iter().fold(0, |sum, kernel| kernel.timing.total_ns.saturating_add(sum)),
             union_ns: pooled.busy_ns,
             span_ns: pooled.span_ns(),
@@ -115,6 +122,7 @@ impl GpuTotals {
             let (span_ns, busy_ns, short_gaps_ns) =
                 (covered.span_ns(), covered.busy_ns, covered.short_gaps_ns);
             let (index, name, idle_ns) = (id.0, device.name.clone(), span_ns - busy_ns);
+            let startup_ns = covered.paused_before(warm);
             report.devices.extend(covered.whole.map(|_| DeviceUse {
                 index,
                 name,
@@ -122,6 +130,7 @@ impl GpuTotals {
                 busy_ns,
                 idle_ns,
                 short_gaps_ns,
+                startup_ns,
             }));
             approximate |= covered.approximate;
         }
@@ -147,10 +156,25 @@ impl GpuTotals {
             (self.memsets, self.allocations, self.unified_memory);
     }
 
+    fn runs(&self) -> impl Iterator<Item = (NameId, &Runs)> {
+        self.kernels.iter().filter_map(|(name, runs)| Some((name, runs.as_deref()?)))
+    }
+
+    /// Libraries load and compile a kernel just before its first run. So start-up lasts until the last new
+    /// kernel among the first eighth or so of all that ran.
+    fn end_of_startup(&self) -> Timestamp {
+        let limit = self.milestones.get(self.milestones.len().saturating_sub(4)).copied().unwrap_or_default();
+        self.runs()
+            .map(|(_, runs)| runs.first_start)
+            .filter(|start| *start <= limit)
+            .max()
+            .unwrap_or_default()
+    }
+
     /// Two symbols can read the same once demangled, as when two files each have a static kernel.
     fn kernels_by_name(&self, catalog: &Catalog) -> Vec<KernelTotal> {
         let mut by_name: BTreeMap<_, Runs> = BTreeMap::new();
-        for (&name, runs) in &self.kernels {
+        for (name, runs) in self.runs() {
             let total =
                 by_name.entry(demangle(catalog.name(name))).or_insert_with(|| Runs::first(&runs.longest));
             if runs.timing.max_ns > total.timing.max_ns {
@@ -159,7 +183,7 @@ impl GpuTotals {
             total.timing.merge(runs.timing);
         }
         let totals = by_name.into_iter().map(
-            |(name, Runs { timing, longest: Kernel { grid, block, resources, .. } })| {
+            |(name, Runs { timing, longest: Kernel { grid, block, resources, .. }, .. })| {
                 let Resources { registers, local_bytes, .. } = resources;
                 let shared_bytes = resources.shared_bytes();
                 KernelTotal {

@@ -15,9 +15,9 @@ struct Launched {
 
 #[derive(Default)]
 pub struct HostTotals {
-    calls: HashMap<NameId, (CallClass, Timing)>,
-    /// By name and domain.
-    markers: HashMap<(NameId, Option<NameId>), Timing>,
+    calls: IdList<NameId, Option<(CallClass, Timing)>>,
+    /// For each domain in which the name is used.
+    markers: IdList<NameId, Vec<(Option<NameId>, Timing)>>,
     marks: u64,
     unfinished: u64,
     launched: IdList<ScopeId, Launched>,
@@ -26,14 +26,24 @@ pub struct HostTotals {
 impl HostTotals {
     #[inline]
     pub fn marker(&mut self, marker: &Marker) {
-        self.markers.entry((marker.name, marker.domain)).or_default().add(marker.span.nanoseconds());
+        let domains = self.markers.entry(marker.name);
+        let place = domains.iter().position(|(domain, _)| *domain == marker.domain).unwrap_or_else(|| {
+            domains.reserve_exact(1);
+            domains.push((marker.domain, Timing::default()));
+            domains.len() - 1
+        });
+        domains[place].1.add(marker.span.nanoseconds());
         self.marks += u64::from(marker.kind == MarkerKind::Instant);
         self.unfinished += u64::from(marker.unfinished);
     }
 
     #[inline]
     pub fn call(&mut self, call: &Call) {
-        self.calls.entry(call.name).or_insert((call.class, Timing::default())).1.add(call.span.nanoseconds());
+        self.calls
+            .entry(call.name)
+            .get_or_insert((call.class, Timing::default()))
+            .1
+            .add(call.span.nanoseconds());
     }
 
     #[inline]
@@ -47,8 +57,10 @@ impl HostTotals {
 
     pub fn finish(self, catalog: &Catalog, report: &mut Report) {
         let launched = self.launched_by_range(catalog);
-        for (key @ (name, domain), timing) in self.markers {
-            let Launched { kernels, gpu_ns } = launched.get(&key).copied().unwrap_or_default();
+        let markers =
+            self.markers.iter().flat_map(|(name, domains)| domains.iter().map(move |used| (name, *used)));
+        for (name, (domain, timing)) in markers {
+            let Launched { kernels, gpu_ns } = launched.get(&(name, domain)).copied().unwrap_or_default();
             let (name, domain) =
                 (catalog.name(name).into(), domain.map(|domain| catalog.name(domain).into()));
             report.markers.count += timing.calls;
@@ -64,7 +76,7 @@ impl HostTotals {
         });
 
         let api = &mut report.api;
-        for (name, (class, timing)) in self.calls {
+        for (name, (class, timing)) in self.calls.iter().filter_map(|(name, call)| Some((name, (*call)?))) {
             let waits = matches!(class, CallClass::Wait | CallClass::BlockingCopy);
             api.count += timing.calls;
             api.total_ns = api.total_ns.saturating_add(timing.total_ns);

@@ -69,6 +69,15 @@ pub struct DeviceUse {
     pub idle_ns: u64,
     /// The part of the idle time that is in gaps under a millisecond.
     pub short_gaps_ns: u64,
+    /// The part that is in longer gaps while the program was still warming up.
+    pub startup_ns: u64,
+}
+
+impl DeviceUse {
+    /// The span without the pauses of start-up.
+    pub fn steady_ns(&self) -> u64 {
+        self.span_ns - self.startup_ns
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]

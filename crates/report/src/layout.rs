@@ -9,14 +9,12 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|letter| if letter.is_control() { '\u{fffd}' } else { letter }).collect()
 }
 
-/// At most `width` characters. The middle goes, since long names often differ only at their ends.
+/// At most `width` characters.
 pub fn abridge(text: &str, width: usize) -> String {
-    let letters: Vec<char> = printable(text).chars().collect();
-    if letters.len() <= width {
-        return letters.into_iter().collect();
+    match text.char_indices().skip(width - 1).take(2).collect::<Vec<_>>()[..] {
+        [(cut, _), _] => printable(&text[..cut]) + "…",
+        _ => printable(text),
     }
-    let tail = width / 3;
-    letters[..width - tail - 1].iter().chain(&['…']).chain(&letters[letters.len() - tail..]).collect()
 }
 
 /// The first column is a name, cut to fit, and the others are figures.

@@ -80,13 +80,7 @@ pub fn transfers(report: &Report, limit: usize) -> Option<String> {
         copies.chain(others).filter(|(_, transfers)| transfers.count > 0).collect();
     all.sort_by_key(|(_, transfers)| std::cmp::Reverse(transfers.total_ns));
     let rows = all.iter().take(limit).map(|(name, Transfers { count: number, total_ns, bytes: moved })| {
-        vec![
-            name.clone(),
-            count(*number),
-            duration(*total_ns),
-            bytes(*moved),
-            bandwidth(*moved, *total_ns).replace(' ', ""),
-        ]
+        vec![name.clone(), count(*number), duration(*total_ns), bytes(*moved), bandwidth(*moved, *total_ns)]
     });
     let title = title("Copies", limit, all.len());
     (!all.is_empty()).then(|| table(vec![&title, "count", "total", "size", "rate"], rows.collect()))
@@ -98,19 +92,15 @@ pub fn ranges(report: &Report, limit: usize) -> Option<String> {
         let name =
             range.domain.as_ref().map_or(range.name.clone(), |domain| format!("{domain}: {}", range.name));
         let mut row = timing_row(name, &range.timing);
+        row.push(if with_gpu { duration(range.gpu_ns) } else { duration(range.timing.max_ns) });
         if range.timing.total_ns == 0 {
-            row[2..].fill("mark".into());
+            row[2..].fill("-".into());
         }
-        row.push(if with_gpu {
-            duration(range.gpu_ns)
-        } else {
-            percent(range.timing.total_ns, report.recording.duration_ns)
-        });
         row
     });
     let title = title("Ranges", limit, all.len());
     let heading =
-        vec![title.as_str(), "calls", "total", "mean", if with_gpu { "GPU time" } else { "of run" }];
+        vec![title.as_str(), "calls", "total", "mean", if with_gpu { "GPU time" } else { "longest" }];
     (!all.is_empty()).then(|| table(heading, rows.collect()))
 }
 

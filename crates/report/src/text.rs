@@ -81,7 +81,7 @@ fn overview(report: &Report) -> String {
     };
     let mut lines = vec![
         format!("{}: {} recorded{window}{ending}", abridge(&run.command, 40), duration(run.duration_ns)),
-        paragraph("", &tables::counts(report)),
+        tables::counts(report),
     ];
     lines.extend(report.devices.iter().take(MAX_DEVICES).map(device));
     if report.devices.len() > MAX_DEVICES {
@@ -99,14 +99,15 @@ fn overview(report: &Report) -> String {
     lines.join("\n")
 }
 
-fn device(DeviceUse { index, name, span_ns, busy_ns, idle_ns, .. }: &DeviceUse) -> String {
-    let share = |time: u64| format!("{} ({})", duration(time), percent(time, *span_ns));
-    format!(
-        "GPU {index} {}: busy {}, idle {} from first work to last",
-        abridge(name, 26),
-        share(*busy_ns),
-        share(*idle_ns)
-    )
+fn device(device: &DeviceUse) -> String {
+    let share = |time: u64| format!("{} ({})", duration(time), percent(time, device.steady_ns()));
+    let (busy, idle) = (share(device.busy_ns), share(device.idle_ns - device.startup_ns));
+    let startup = if device.startup_ns > 0 {
+        format!(", plus {} in start-up", duration(device.startup_ns))
+    } else {
+        "".into()
+    };
+    format!("GPU {} {}: busy {busy}, idle {idle}{startup}", device.index, abridge(&device.name, 24))
 }
 
 fn findings(report: &Report) -> Option<String> {

@@ -8,6 +8,7 @@ use wavetap_wire::record::{
 };
 
 use super::layouts::{self, kind, unified};
+use super::modules;
 use crate::os::c_bytes;
 use crate::writer::{Text, Writer};
 
@@ -49,6 +50,8 @@ pub unsafe fn store(writer: &mut Writer, record: *const u32) {
 fn store_kernel(writer: &mut Writer, kernel: &layouts::Kernel) {
     let &layouts::Kernel { start, end, device, stream, graph, grid, block, .. } = kernel;
     let (correlation, node) = (kernel.correlation.into(), kernel.graph_node as u32);
+    // SAFETY: the name is null or a C string that CUPTI keeps.
+    let name = Text::new(unsafe { c_bytes(kernel.name) });
     let payload = Kernel {
         work: Work { start, end, correlation, device, stream, graph, node },
         grid,
@@ -56,10 +59,8 @@ fn store_kernel(writer: &mut Writer, kernel: &layouts::Kernel) {
         registers: kernel.registers.into(),
         static_shared_bytes: kernel.static_shared,
         dynamic_shared_bytes: kernel.dynamic_shared,
-        local_bytes: kernel.local_per_thread,
+        local_bytes: kernel.local_per_thread.max(modules::local_bytes(name, kernel.registers.into())),
     };
-    // SAFETY: the name is null or a C string that CUPTI keeps.
-    let name = Text::new(unsafe { c_bytes(kernel.name) });
     writer.named_event(Head::new(Kind::Kernel, 0), name, words_of(&payload));
 }
 
@@ -112,6 +113,10 @@ fn store_fill(writer: &mut Writer, front: &layouts::Transfer, fill: &layouts::Me
 }
 
 fn store_allocation(writer: &mut Writer, record: &layouts::Memory) {
+    // Loading cuBLAS alone gives a thousand of these, and the program allocated none of them.
+    if layouts::STATIC_MEMORY.contains(&record.memory_kind) {
+        return;
+    }
     let &layouts::Memory { time, address, bytes, device, .. } = record;
     let memory = memory(record.memory_kind);
     let payload = Allocation {

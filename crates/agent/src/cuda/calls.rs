@@ -69,6 +69,13 @@ impl CallTable {
         )
     }
 
+    pub fn driver_id(&self, name: &[u8]) -> Option<u32> {
+        self.driver
+            .iter()
+            .position(|entry| entry.is_some_and(|function| function.name.bytes == name))
+            .map(|id| id as u32)
+    }
+
     pub fn capture_calls(&self) -> impl Iterator<Item = (u32, u32)> {
         self.select(|function| matches!(function.role, Role::BeginsCapture | Role::EndsCapture))
     }
@@ -131,6 +138,10 @@ fn describe(name: &'static str, kinds: Kinds) -> Function {
     Function { name: Text::new(name.as_bytes()), class, role, traced: kinds.has(wanted_by) }
 }
 
+pub fn is_capturing() -> bool {
+    OPEN_CAPTURES.load(Relaxed) != 0
+}
+
 pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) {
     const STORED: u64 = 1;
     const OUTERMOST: u64 = 2;
@@ -151,7 +162,7 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) {
             if *open_call == 0 {
                 (*open_call, *state) = (correlation, OUTERMOST);
             }
-            let expects_work = function.role == Role::RunsKernel && OPEN_CAPTURES.load(Relaxed) == 0;
+            let expects_work = function.role == Role::RunsKernel && !is_capturing();
             let small = if domain == domain::DRIVER { DRIVER_CALL } else { 0 }
                 | if expects_work { EXPECTS_WORK } else { 0 };
             let head = Head { small, ..Head::new(Kind::CallEnter, function.class as u8) };

@@ -13,6 +13,7 @@ use wavetap_wire::clock::boot_time_ns;
 
 use super::buffers;
 use super::tracer::Tracer;
+use crate::os::{own_pid, own_tid};
 use crate::{link, thread};
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -34,6 +35,7 @@ enum Then {
 
 /// The process in which the flusher runs, or zero. A forked child has no such thread.
 static RUNNING_IN: AtomicU32 = AtomicU32::new(0);
+static FLUSHER_TID: AtomicU32 = AtomicU32::new(0);
 static ASKED: AtomicU32 = AtomicU32::new(0);
 static ANSWERED: AtomicU32 = AtomicU32::new(0);
 static THEN: AtomicU32 = AtomicU32::new(Then::Continue as u32);
@@ -70,10 +72,6 @@ pub fn leave() -> bool {
     ask(Then::Leave)
 }
 
-fn own_pid() -> u32 {
-    rustix::process::getpid().as_raw_pid() as u32
-}
-
 fn running() -> bool {
     let pid = RUNNING_IN.load(Acquire);
     pid != 0 && pid == own_pid()
@@ -89,8 +87,9 @@ fn ask(then: Then) -> bool {
 
     let (mut returned, mut since) = (buffers::returned(), boot_time_ns());
     let give_up = since + 10 * STALL_LIMIT_NS;
-    while running() && ANSWERED.load(Acquire) < ticket && boot_time_ns() < give_up.min(since + STALL_LIMIT_NS)
-    {
+    // Leaving waits for the GPU, and the next client must not begin in the middle of it.
+    let patience = if then == Then::Leave { 10 * STALL_LIMIT_NS } else { STALL_LIMIT_NS };
+    while running() && ANSWERED.load(Acquire) < ticket && boot_time_ns() < give_up.min(since + patience) {
         link::nap(Duration::from_micros(200));
         if buffers::returned() != returned {
             (returned, since) = (buffers::returned(), boot_time_ns());
@@ -99,7 +98,12 @@ fn ask(then: Then) -> bool {
     true
 }
 
+pub fn is_this_thread() -> bool {
+    FLUSHER_TID.load(Relaxed) == own_tid()
+}
+
 fn run(tracer: &'static Tracer) {
+    FLUSHER_TID.store(own_tid(), Relaxed);
     loop {
         let period = PERIOD.try_into().unwrap_or_default();
         let _ = futex::wait(&ASKED, futex::Flags::PRIVATE, ANSWERED.load(Relaxed), Some(&period));
@@ -115,7 +119,7 @@ fn run(tracer: &'static Tracer) {
             buffers::flush(tracer);
         }
         if then == Then::Leave as u32 || (over && then == Then::Continue as u32) {
-            tracer.leave();
+            tracer.leave(then == Then::Leave as u32);
         }
         ANSWERED.store(asked, Release);
         if over || then != Then::Continue as u32 {

@@ -1,7 +1,7 @@
 //! Steps aside for a profiler that the program starts itself, such as torch.profiler.
 //!
 //! CUPTI serves one client. The program's own comes first, since it would work in a bare run, so the
-//! two calls with which a client begins are interposed.
+//! calls with which a client begins are interposed.
 
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::AtomicBool;
@@ -35,40 +35,21 @@ fn step_aside(name: &'static CStr) -> *mut c_void {
     loaded_cupti().map_or_else(|| Hidden::new(name).address(), |cupti| cupti.symbol(name))
 }
 
-type ThreeWords = unsafe extern "C" fn(usize, usize, usize) -> Status;
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuptiSubscribe(subscriber: usize, callback: usize, data: usize) -> Status {
-    // SAFETY: the program's three pointers go to the function that it meant them for.
-    unsafe {
-        as_function::<ThreeWords>(step_aside(c"cuptiSubscribe"))
-            .map_or(NOT_INITIALIZED, |real| real(subscriber, callback, data))
-    }
+/// Each argument is a pointer or a number, which travel alike.
+macro_rules! client_entry {
+    ($name:ident = $symbol:literal ($($argument:ident),*)) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: usize),*) -> Status {
+            // SAFETY: the program's arguments go to the function that it meant them for.
+            unsafe {
+                let real = as_function::<unsafe extern "C" fn($($argument: usize),*) -> Status>(step_aside($symbol));
+                real.map_or(NOT_INITIALIZED, |real| real($($argument),*))
+            }
+        }
+    };
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuptiSubscribe_v2(
-    subscriber: usize,
-    callback: usize,
-    data: usize,
-    options: usize,
-) -> Status {
-    // SAFETY: as in `cuptiSubscribe`.
-    unsafe {
-        as_function::<unsafe extern "C" fn(usize, usize, usize, usize) -> Status>(step_aside(
-            c"cuptiSubscribe_v2",
-        ))
-        .map_or(NOT_INITIALIZED, |real| real(subscriber, callback, data, options))
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuptiActivityRegisterCallbacks(requested: usize, completed: usize) -> Status {
-    // SAFETY: as in `cuptiSubscribe`.
-    unsafe {
-        as_function::<unsafe extern "C" fn(usize, usize) -> Status>(step_aside(
-            c"cuptiActivityRegisterCallbacks",
-        ))
-        .map_or(NOT_INITIALIZED, |real| real(requested, completed))
-    }
-}
+client_entry!(cuptiSubscribe = c"cuptiSubscribe"(subscriber, callback, data));
+client_entry!(cuptiSubscribe_v2 = c"cuptiSubscribe_v2"(subscriber, callback, data, options));
+client_entry!(cuptiActivityRegisterCallbacks = c"cuptiActivityRegisterCallbacks"(requested, completed));
+client_entry!(cuptiActivityEnable = c"cuptiActivityEnable"(kind));

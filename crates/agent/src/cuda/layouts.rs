@@ -37,12 +37,15 @@ pub mod unified {
 }
 
 pub const INIT_FINISHED: u32 = 5;
+pub const MODULE_LOADED: u32 = 6;
 pub const FATAL_ERROR: u32 = 1;
 pub const ERROR: u32 = 2;
 pub const ZEROED_BUFFERS: u32 = 5;
 pub const FLUSH_FORCED: u32 = 1;
 pub const CALL_ENTER: u32 = 0;
 pub const MEMORY_RELEASE: u32 = 2;
+/// The kinds of memory that a module's own variables have.
+pub const STATIC_MEMORY: [u32; 2] = [6, 7];
 
 #[repr(C)]
 pub struct CallData {
@@ -56,6 +59,19 @@ pub struct CallData {
     /// A word of ours that lasts from a call's entry to its exit.
     pub scratch: *mut u64,
     pub correlation: u32,
+}
+
+#[repr(C)]
+pub struct ResourceData {
+    context_and_stream: [usize; 2],
+    pub module: *const ModuleData,
+}
+
+#[repr(C)]
+pub struct ModuleData {
+    id: u32,
+    pub cubin_bytes: usize,
+    pub cubin: *const u8,
 }
 
 #[repr(C)]

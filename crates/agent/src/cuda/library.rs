@@ -56,6 +56,7 @@ macro_rules! functions {
 functions! {
     subscribe = c"cuptiSubscribe"(*mut usize, Callback, *mut c_void);
     unsubscribe = c"cuptiUnsubscribe"(usize);
+    finalize = c"cuptiFinalize"();
     enable_callback = c"cuptiEnableCallback"(u32, usize, u32, u32);
     callback_name = c"cuptiGetCallbackName"(u32, u32, *mut *const c_char);
     register_buffers = c"cuptiActivityRegisterCallbacks"(BufferRequested, BufferCompleted);

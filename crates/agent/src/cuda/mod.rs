@@ -10,6 +10,7 @@ mod flusher;
 mod handover;
 mod layouts;
 mod library;
+mod modules;
 mod tracer;
 
 use std::ffi::c_int;

@@ -3,17 +3,17 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use wavetap_wire::record::Notice;
 use wavetap_wire::{Kinds, Session};
 
 use super::calls::{self, CallTable};
-use super::layouts::{self, StateData, UnifiedMemoryConfig, domain, kind, unified};
-use super::library::{self, Cupti};
-use super::{buffers, flusher, handover, tell};
-use crate::os::{self, KeepErrno, c_bytes};
+use super::layouts::{self, ResourceData, StateData, UnifiedMemoryConfig, domain, kind, unified};
+use super::library::{self, Cupti, Library};
+use super::{buffers, flusher, handover, modules, tell};
+use crate::os::{self, KeepErrno, as_function, c_bytes};
 
 pub struct Tracer {
     pub cupti: Cupti,
@@ -22,6 +22,8 @@ pub struct Tracer {
     subscriber: usize,
     paging_configured: AtomicBool,
     tracing: AtomicBool,
+    /// The callback id of the driver call that is to finalise CUPTI, or zero.
+    finalize_in: AtomicU32,
 }
 
 static TRACER: OnceLock<Tracer> = OnceLock::new();
@@ -41,9 +43,16 @@ pub fn start(session: &'static Session<'static>) -> Result<(), String> {
     }
     let (cupti, subscriber) = subscribe()?;
     let calls = CallTable::new(&cupti, session.kinds);
-    let (paging_configured, tracing) = Default::default();
-    let tracer =
-        TRACER.get_or_init(|| Tracer { cupti, session, calls, subscriber, paging_configured, tracing });
+    let (paging_configured, tracing, finalize_in) = Default::default();
+    let tracer = TRACER.get_or_init(|| Tracer {
+        cupti,
+        session,
+        calls,
+        subscriber,
+        paging_configured,
+        tracing,
+        finalize_in,
+    });
     tracer
         .prepare()
         .map_err(|error| format!("GPU work was not recorded: {} gave {error}.", tracer.cupti.path()))?;
@@ -89,6 +98,7 @@ impl Tracer {
             self.cupti.check((self.cupti.enable)(kind::DEVICE))?;
         }
         self.set_callback(domain::RESOURCE, layouts::INIT_FINISHED, true);
+        self.set_callback(domain::RESOURCE, layouts::MODULE_LOADED, self.session.kinds.has(Kinds::KERNELS));
         self.set_callback(domain::STATE, layouts::FATAL_ERROR, true);
         self.set_callback(domain::STATE, layouts::ERROR, true);
         // A graph capture may begin before the recorded window does.
@@ -162,8 +172,8 @@ impl Tracer {
         }
     }
 
-    /// Leaves CUPTI as another client expects to find it. `cuptiFinalize` is not safe here.
-    pub fn leave(&self) {
+    /// Ends tracing. With `for_another`, CUPTI is also reset, or its next client would get no records.
+    pub fn leave(&self, for_another: bool) {
         self.set_tracing(false);
         self.set_activity(kind::DEVICE, "Devices", false);
         if self.paging_configured.swap(false, Relaxed) {
@@ -171,8 +181,35 @@ impl Tracer {
         }
         buffers::flush_forced(self);
         self.promise_zeroed_buffers(false);
-        // SAFETY: the subscriber is ours, and is not used again.
-        unsafe { (self.cupti.unsubscribe)(self.subscriber) };
+        // Finalising synchronises every context, which would spoil a capture.
+        if !for_another || calls::is_capturing() || self.finalize().is_none() {
+            // SAFETY: the subscriber is ours, and is not used again.
+            unsafe { (self.cupti.unsubscribe)(self.subscriber) };
+        }
+    }
+
+    /// That is only safe in the exit callback of a CUDA call, so this makes a harmless one.
+    fn finalize(&self) -> Option<()> {
+        let name = c"cuCtxGetCurrent";
+        let (id, address) =
+            (self.calls.driver_id(name.to_bytes())?, Library::already_loaded("libcuda.so.1")?.symbol(name));
+        // SAFETY: this is the function's type in `cuda.h`.
+        let harmless_call = unsafe { as_function::<unsafe extern "C" fn(*mut usize) -> u32>(address) }?;
+        self.finalize_in.store(id, Relaxed);
+        self.set_callback(domain::DRIVER, id, true);
+        // SAFETY: it only stores a handle.
+        unsafe { harmless_call(&mut 0) };
+        (self.finalize_in.swap(0, Relaxed) == 0).then_some(())
+    }
+
+    fn on_call(&self, domain: u32, id: u32, call: &layouts::CallData) {
+        if domain != domain::DRIVER || self.finalize_in.load(Relaxed) != id {
+            calls::on_call(&self.calls, domain, id, call);
+        } else if call.site != layouts::CALL_ENTER && flusher::is_this_thread() {
+            self.finalize_in.store(0, Relaxed);
+            // SAFETY: this is an exit callback, and all our buffers are back.
+            unsafe { (self.cupti.finalize)() };
+        }
     }
 }
 
@@ -182,12 +219,23 @@ unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *co
         domain::DRIVER | domain::RUNTIME => {
             // SAFETY: CUPTI passes a `CUpti_CallbackData` in these domains.
             if let Some(call) = unsafe { data.cast::<layouts::CallData>().as_ref() } {
-                calls::on_call(&tracer.calls, domain, id, call);
+                tracer.on_call(domain, id, call);
             }
         }
         domain::RESOURCE if id == layouts::INIT_FINISHED && tracer.session.kinds.has(Kinds::PAGING) => {
             let _errno = KeepErrno::new();
             tracer.start_paging();
+        }
+        domain::RESOURCE if id == layouts::MODULE_LOADED => {
+            let _errno = KeepErrno::new();
+            // SAFETY: CUPTI passes these two structs for this id, and the cubin lasts through the callback.
+            unsafe {
+                let module =
+                    data.cast::<ResourceData>().as_ref().and_then(|resource| resource.module.as_ref());
+                if let Some(module) = module.filter(|module| !module.cubin.is_null()) {
+                    modules::note_module(std::slice::from_raw_parts(module.cubin, module.cubin_bytes));
+                }
+            }
         }
         domain::STATE => {
             let _errno = KeepErrno::new();

@@ -1,11 +1,11 @@
 use wavetap_model::units::{counted, duration, percent};
 
-use crate::{Finding, Report};
+use crate::{DeviceUse, Finding, Report};
 
 /// One kernel has a quarter of the time in which the GPU was in use.
 pub fn find(report: &Report) -> Option<Finding> {
     let (kernel, span_ns) =
-        (report.kernels.by_name.first()?, report.devices.iter().map(|device| device.span_ns).sum::<u64>());
+        (report.kernels.by_name.first()?, report.devices.iter().map(DeviceUse::steady_ns).sum::<u64>());
     let total_ns = kernel.timing.total_ns;
     (total_ns >= span_ns / 4).then(|| Finding {
         kind: "hot_kernel",
@@ -20,7 +20,7 @@ pub fn find(report: &Report) -> Option<Finding> {
             duration(kernel.timing.mean_ns())
         ),
         cause: "It keeps the GPU busy, so the run is as fast as this kernel is.".into(),
-        change: "Tune this kernel first, or give it less to do, such as with a smaller data type.".into(),
+        change: "Tune this kernel first, or give it less to do.".into(),
         // With several devices, their shares of it run side by side.
         saving_ns: total_ns / report.devices.len().max(1) as u64,
     })

@@ -2,20 +2,20 @@ use wavetap_model::units::{duration, percent};
 
 use crate::{Finding, Report};
 
-/// Pauses take up at least a tenth of the time from the GPU's first work to its last.
+/// Start-up aside, pauses take up at least a tenth of the time from the GPU's first work to its last.
 pub fn find(report: &Report) -> Option<Finding> {
     let device = super::main_device(report)?;
-    let paused_ns = device.idle_ns.saturating_sub(device.short_gaps_ns);
-    (paused_ns > 0 && paused_ns >= device.span_ns / 10).then(|| Finding {
+    let paused_ns = device.idle_ns.saturating_sub(device.short_gaps_ns + device.startup_ns);
+    (paused_ns > 0 && paused_ns >= device.steady_ns() / 10).then(|| Finding {
         kind: "idle_gpu",
         headline: format!(
-            "GPU {} had no work for {} of the time.",
+            "GPU {} had no work for {} of the time after start-up.",
             device.index,
-            percent(paused_ns, device.span_ns)
+            percent(paused_ns, device.steady_ns())
         ),
         evidence: format!("{} went to pauses of 1 ms or more.", duration(paused_ns)),
-        cause: "The host was starting up, or doing work of its own such as loading data.".into(),
-        change: "Leave start-up out with --delay. Overlap the host work that remains with the GPU's.".into(),
+        cause: "The host was doing work of its own, such as loading data, with nothing queued.".into(),
+        change: "Overlap the host's work with the GPU's, such as by loading data ahead.".into(),
         saving_ns: paused_ns,
     })
 }

@@ -34,8 +34,7 @@ pub fn find(report: &Report) -> Option<Finding> {
             ),
             None => "Each small operation is a launch of its own.".into(),
         },
-        change: "Replay the loop as a CUDA graph, fuse kernels (torch.compile), or use larger batches."
-            .into(),
+        change: "Use a CUDA graph, fused kernels (torch.compile) or larger batches.".into(),
         saving_ns: device.short_gaps_ns,
     })
 }

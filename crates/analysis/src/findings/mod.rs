@@ -14,7 +14,7 @@ const RULES: [fn(&Report) -> Option<Finding>; 4] =
 
 /// Largest saving first. Less than a twentieth of the time in which the GPU was in use is not worth a line.
 pub fn find(report: &Report) -> Vec<Finding> {
-    let worthwhile = report.devices.iter().map(|device| device.span_ns).max().unwrap_or(0) / 20;
+    let worthwhile = report.devices.iter().map(DeviceUse::steady_ns).max().unwrap_or(0) / 20;
     let mut findings: Vec<_> =
         RULES.iter().filter_map(|rule| rule(report)).filter(|found| found.saving_ns >= worthwhile).collect();
     findings.sort_by_key(|finding| Reverse(finding.saving_ns));

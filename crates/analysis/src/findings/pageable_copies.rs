@@ -25,7 +25,7 @@ pub fn find(report: &Report) -> Option<Finding> {
             duration(copies.total_ns)
         ),
         cause: "The driver stages pageable memory through a buffer of its own, and blocks meanwhile.".into(),
-        change: "Pin the host buffers (pin_memory=True, cudaMallocHost) and copy asynchronously.".into(),
+        change: "Pin the host buffers (pin_memory=True, cudaMallocHost).".into(),
         saving_ns: copies.total_ns.checked_sub(copies.bytes / PINNED_BYTES_PER_NS)?,
     })
 }

@@ -1,5 +1,7 @@
 //! Events as variable-length integers. Starts and call ids are differences from the previous one in the
 //! block, so each block reads on its own.
+//!
+//! Times are noise and the other fields repeat, so they go in separate runs, which compress better and faster.
 
 use wavetap_model::*;
 
@@ -17,36 +19,77 @@ struct Previous {
     call: u64,
 }
 
+/// No event's fields take more.
+const MAX_EVENT_BYTES: usize = 256;
+
 #[derive(Default)]
 pub struct Encoder {
-    pub bytes: Vec<u8>,
+    times: Run,
+    fields: Run,
     previous: Previous,
 }
 
+#[derive(Default)]
+struct Run {
+    bytes: Vec<u8>,
+    used: usize,
+}
+
+/// The room for one event. Its length is a byte, so that writing needs no check of bounds.
+struct Room<'a> {
+    bytes: &'a mut [u8; MAX_EVENT_BYTES],
+    used: u8,
+}
+
+impl Run {
+    #[inline(always)]
+    fn room(&mut self) -> Room<'_> {
+        if self.bytes.len() < self.used + MAX_EVENT_BYTES {
+            self.bytes.resize(2 * self.used + MAX_EVENT_BYTES, 0);
+        }
+        Room { bytes: self.bytes[self.used..].first_chunk_mut().expect("it was just made"), used: 0 }
+    }
+}
+
 impl Encoder {
-    pub fn reset(&mut self) {
-        self.bytes.clear();
+    /// Gives the block, which is the length of the times, the times and the fields, and begins another.
+    pub fn finish(&mut self) -> Vec<u8> {
+        let [times, fields] =
+            [&mut self.times, &mut self.fields].map(|run| &run.bytes[..std::mem::take(&mut run.used)]);
         self.previous = Previous::default();
+        [&(times.len() as u32).to_le_bytes(), times, fields].concat()
     }
 
     #[inline(always)]
     pub fn event(&mut self, event: &Event) {
+        let (span, mut room) = (event.span(), self.times.room());
+        room.numbers([step(&mut self.previous.start, span.start.0), span.nanoseconds()]);
+        self.times.used += usize::from(room.used);
+        let mut room = self.fields.room();
+        room.event(event, &mut self.previous.call);
+        self.fields.used += usize::from(room.used);
+    }
+}
+
+impl Room<'_> {
+    #[inline(always)]
+    fn event(&mut self, event: &Event, last_call: &mut u64) {
         match *event {
-            Event::Marker(Marker { span, thread, name, domain, api, kind, unfinished }) => {
-                self.start(MARKER, span);
+            Event::Marker(Marker { thread, name, domain, api, kind, unfinished, .. }) => {
+                self.number(MARKER);
                 self.numbers([thread.0.into(), name.0.into(), optional(domain)]);
                 self.number(kind as u64 | u64::from(unfinished) << 2 | (api as u64) << 3);
             }
-            Event::Call(Call { span, thread, name, id, api, class, failed, unfinished }) => {
-                self.start(CALL, span);
+            Event::Call(Call { thread, name, id, api, class, failed, unfinished, .. }) => {
+                self.number(CALL);
                 self.numbers([thread.0.into(), name.0.into(), api as u64, class as u64]);
                 self.number(u64::from(failed) | u64::from(unfinished) << 1);
-                self.call(id);
+                self.number(step(last_call, id.0));
             }
             Event::Kernel(Kernel { work, name, grid, block, resources }) => {
                 let Resources { registers, static_shared_bytes, dynamic_shared_bytes, local_bytes } =
                     resources;
-                self.work(KERNEL, work);
+                self.work(KERNEL, work, last_call);
                 self.number(name.0.into());
                 self.numbers(grid.map(u64::from));
                 self.numbers(block.map(u64::from));
@@ -63,52 +106,43 @@ impl Encoder {
                 source_device,
                 destination_device,
             }) => {
-                self.work(COPY, work);
+                self.work(COPY, work, last_call);
                 self.numbers([bytes, direction as u64, source as u64, destination as u64]);
                 self.numbers([source_device, destination_device].map(optional));
             }
             Event::Fill(Fill { work, bytes }) => {
-                self.work(FILL, work);
+                self.work(FILL, work, last_call);
                 self.number(bytes);
             }
-            Event::Allocation(Allocation { time, origin, device, address, bytes, memory, released }) => {
-                self.start(ALLOCATION, Span::instant(time));
-                self.origin(origin);
+            Event::Allocation(Allocation { origin, device, address, bytes, memory, released, .. }) => {
+                self.number(ALLOCATION);
+                self.origin(origin, last_call);
                 self.numbers([optional(device), address, bytes, memory as u64, released.into()]);
             }
-            Event::Paging(Paging { span, thread, device, kind, address, amount }) => {
-                self.start(PAGING, span);
+            Event::Paging(Paging { thread, device, kind, address, amount, .. }) => {
+                self.number(PAGING);
                 self.numbers([thread.0.into(), optional(device), kind as u64, address, amount]);
             }
         }
     }
 
     #[inline(always)]
-    fn start(&mut self, tag: u64, span: Span) {
-        let step = step(&mut self.previous.start, span.start.0);
-        self.numbers([tag, step, span.nanoseconds()]);
-    }
-
-    fn work(&mut self, tag: u64, work: Work) {
-        self.start(tag, work.span);
+    fn work(&mut self, tag: u64, work: Work, last_call: &mut u64) {
+        self.number(tag);
         self.number(work.stream.0.into());
-        self.origin(work.origin);
+        self.origin(work.origin, last_call);
         self.number(work.node.is_some().into());
         if let Some(GraphNode { graph, node }) = work.node {
             self.numbers([graph.into(), node.into()]);
         }
     }
 
-    fn origin(&mut self, origin: Origin) {
+    #[inline(always)]
+    fn origin(&mut self, origin: Origin, last_call: &mut u64) {
         self.numbers([origin.thread.0.into(), optional(origin.scope), origin.call.is_some().into()]);
         if let Some(call) = origin.call {
-            self.call(call);
+            self.number(step(last_call, call.0));
         }
-    }
-
-    fn call(&mut self, call: CallId) {
-        let step = step(&mut self.previous.call, call.0);
-        self.number(step);
     }
 
     #[inline(always)]
@@ -121,10 +155,16 @@ impl Encoder {
     #[inline(always)]
     fn number(&mut self, mut number: u64) {
         while number >= 0x80 {
-            self.bytes.push(number as u8 | 0x80);
+            self.byte(number as u8 | 0x80);
             number >>= 7;
         }
-        self.bytes.push(number as u8);
+        self.byte(number as u8);
+    }
+
+    #[inline(always)]
+    fn byte(&mut self, byte: u8) {
+        self.bytes[usize::from(self.used)] = byte;
+        self.used += 1;
     }
 }
 
@@ -148,16 +188,19 @@ fn take_step(previous: &mut u64, step: u64) -> u64 {
 
 /// `None` unless `bytes` are exactly `count` events.
 pub fn decode(bytes: &[u8], count: usize, events: &mut Vec<Event>) -> Option<()> {
-    let mut decoder = Decoder { bytes, previous: Previous::default() };
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (times, fields) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    let mut decoder = Decoder { times, fields, previous: Previous::default() };
     events.clear();
     for _ in 0..count {
         events.push(decoder.event()?);
     }
-    decoder.bytes.is_empty().then_some(())
+    (decoder.times.is_empty() && decoder.fields.is_empty()).then_some(())
 }
 
 struct Decoder<'a> {
-    bytes: &'a [u8],
+    times: &'a [u8],
+    fields: &'a [u8],
     previous: Previous,
 }
 
@@ -165,7 +208,8 @@ struct Decoder<'a> {
 impl Decoder<'_> {
     #[inline(always)]
     fn event(&mut self) -> Option<Event> {
-        let (tag, step, length) = (self.number()?, self.number()?, self.number()?);
+        let (tag, step, length) =
+            (self.number()?, take_number(&mut self.times)?, take_number(&mut self.times)?);
         let start = Timestamp(take_step(&mut self.previous.start, step));
         let span = Span { start, end: start.plus(length) };
         Some(match tag {
@@ -272,14 +316,19 @@ impl Decoder<'_> {
 
     #[inline(always)]
     fn number(&mut self) -> Option<u64> {
-        let (mut number, mut shift) = (0, 0);
-        loop {
-            let byte = *self.bytes.split_off_first()?;
-            number |= u64::from(byte & 0x7f).checked_shl(shift)?;
-            if byte < 0x80 {
-                return Some(number);
-            }
-            shift += 7;
+        take_number(&mut self.fields)
+    }
+}
+
+#[inline(always)]
+fn take_number(bytes: &mut &[u8]) -> Option<u64> {
+    let (mut number, mut shift) = (0, 0);
+    loop {
+        let byte = *bytes.split_off_first()?;
+        number |= u64::from(byte & 0x7f).checked_shl(shift)?;
+        if byte < 0x80 {
+            return Some(number);
         }
+        shift += 7;
     }
 }

@@ -78,10 +78,8 @@ impl JournalWriter {
         self.end_definitions();
         if self.event_count > 0 {
             let (count, first, last) = (self.event_count, self.event_span.start.0, self.event_span.end.0);
-            let plain = std::mem::take(&mut self.events.bytes);
+            let plain = self.events.finish();
             self.append_block(BlockHeader { kind: EVENTS, count, first, last, ..Default::default() }, &plain);
-            self.events.bytes = plain;
-            self.events.reset();
             self.event_count = 0;
         }
     }

@@ -1,0 +1,129 @@
+"""The benchmarks that need an NVIDIA GPU, nvcc and PyTorch.
+
+NSYS names Nsight Systems if it is not on PATH. NSYS_IMPORTER names QdstrmImporter, for the copy of nsys in
+Nsight Compute, which cannot find it.
+"""
+
+from __future__ import annotations
+
+import os
+import random
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness import WORKLOADS, figure, main, peak_memory, recorded, run, spread, verdict
+
+NSYS = os.environ.get("NSYS") or shutil.which("nsys")
+COPIES, ROUNDS, STEPS = 8, 12, 8
+
+
+def under_floor(scratch: Path, mode: str) -> list[object]:
+    library = scratch / "floor.so"
+    if not library.exists():
+        run(WORKLOADS / "build-floor", library)
+    return ["env", f"MODE={mode}", f"CUDA_INJECTION64_PATH={library}"]
+
+
+def under_nsys(report: Path) -> list[object]:
+    return [NSYS, "profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "-o", report]
+
+
+def trainers(scratch: Path, copy: int) -> dict[str, list[object]]:
+    def train(name: str) -> list[object]:
+        return [sys.executable, WORKLOADS / "train.py", scratch / name]
+
+    commands = {
+        "bare": train("bare"),
+        "floor": [*under_floor(scratch, "kms"), *train("floor")],
+        "wavetap": recorded(scratch / f"out{copy}", *train("wavetap")),
+        "nsys": [*under_nsys(scratch / f"nsys{copy}"), *train("nsys")],
+        "torch.profiler": [*train("torch.profiler"), "kineto"],
+    }
+    return {name: command for name, command in commands.items() if NSYS or name != "nsys"}
+
+
+def train(scratch: Path) -> None:
+    """milliseconds for a step of train.py: the median of several processes, and their range"""
+    # Step time drifts, and differs from process to process. So all stay alive and take short turns.
+    steps: dict[str, dict[socket.socket, list[float]]] = defaultdict(dict)
+    with ExitStack() as cleanup:
+        listeners = {name: cleanup.enter_context(socket.socket(socket.AF_UNIX)) for name in trainers(scratch, 0)}
+        for name, listener in listeners.items():
+            listener.bind(str(scratch / name))
+            listener.listen()
+            listener.settimeout(180)
+        for copy in range(COPIES):
+            for command in trainers(scratch, copy).values():
+                words, quiet = [str(word) for word in command], subprocess.DEVNULL
+                cleanup.enter_context(subprocess.Popen(words, stdin=quiet, stdout=quiet, stderr=quiet))
+        for name, listener in listeners.items():
+            cleanup.callback(listener.close)
+            steps[name] = {cleanup.enter_context(listener.accept()[0]): [] for _ in range(COPIES)}
+        turns = [turn for processes in steps.values() for turn in processes.items()]
+        for seed in range(ROUNDS):
+            for connection, times in random.Random(seed).sample(turns, len(turns)):
+                connection.sendall(f"{STEPS}\n".encode())
+                times.append(float(connection.recv(64)))
+
+    medians = {name: [statistics.median(times) for times in each.values()] for name, each in steps.items()}
+    typical = {name: statistics.median(times) for name, times in medians.items()}
+    for name, times in medians.items():
+        print(f"  {name:<15} {spread(times)} ms, {typical[name] / typical['bare']:.3f} x bare")
+    over_floor = typical["wavetap"] / typical["floor"]
+    verdict(f"within 3% of the floor, at {over_floor:.3f} x", over_floor <= 1.03)
+    if NSYS:
+        verdict("below Nsight Systems", typical["wavetap"] < typical["nsys"])
+
+
+def launch(scratch: Path) -> None:
+    """launch.cu: nanoseconds a launch, and seconds from its exit to a finished SQLite file"""
+    run("nvcc", "-O2", "-arch=native", WORKLOADS / "launch.cu", "-o", scratch / "launch")
+    program = ["sh", "-c", '"$0" && date +exit=%s.%N', scratch / "launch"]
+
+    def with_nsys(turn: int) -> str:
+        report = scratch / f"nsys{turn}"
+        output = run(*under_nsys(report), *program)
+        if not report.with_suffix(".nsys-rep").exists():
+            run(os.environ["NSYS_IMPORTER"], "-i", report.with_suffix(".qdstrm"))
+        run(NSYS, "export", "-t", "sqlite", "-o", report.with_suffix(".sqlite"), report.with_suffix(".nsys-rep"))
+        return output
+
+    tools = {
+        "bare": lambda _: run(*program),
+        "floor": lambda _: run(*under_floor(scratch, "kms"), *program),
+        "wavetap": lambda turn: run(*recorded(scratch / f"out{turn}", *program)),
+        **({"nsys": with_nsys} if NSYS else {}),
+    }
+    costs, waits = defaultdict(list), defaultdict(list)
+    for turn in range(5):
+        for name, tool in tools.items():
+            output = tool(turn)
+            waits[name].append(time.time() - figure("exit", output))
+            costs[name].append(figure("ns_per_launch", output))
+    for name in tools:
+        wait = f", finished after {spread(waits[name])} s" if name in ["wavetap", "nsys"] else ""
+        print(f"  {name:<8} {spread(costs[name], 0)} ns{wait}")
+    verdict("1 s or less", statistics.median(waits["wavetap"]) <= 1)
+
+
+def memory(scratch: Path) -> None:
+    """peak resident MiB while a graph of 1,000 kernels replays, with the journal and summary"""
+    program = scratch / "cases"
+    run("nvcc", "-O2", "-arch=native", WORKLOADS.parents[1] / "tests/gpu/programs/cases.cu", "-lcuda", "-o", program)
+    floor, _ = peak_memory([*under_floor(scratch, "kms"), program, "replay", 1000, 2000, 0])
+    print(f"  program under the floor: {floor:.0f} MiB")
+    for replays in [10_000, 100_000]:
+        own, child = peak_memory(recorded(scratch / "out", program, "replay", 1000, replays, 0, formats="none"))
+        print(f"  {replays * 1000:>11,} kernels: program {child:.0f} MiB, wavetap {own:.0f} MiB", flush=True)
+    verdict("under 64 MiB over the floor in the program, and 256 MiB in wavetap", child - floor < 64 and own < 256)
+
+
+if __name__ == "__main__":
+    main({"train": train, "launch": launch, "memory": memory}, long=["memory"])
