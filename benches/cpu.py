@@ -29,7 +29,12 @@ def lttng_event_ns(scratch: Path) -> float:
     try:
         time.sleep(1)
         channel = "enable-channel -u marks --subbuf-size=4M --num-subbuf=8"
-        for step in [f"create bench --output={scratch}/lttng", channel, "enable-event -u -c marks probe:*", "start"]:
+        for step in [
+            f"create bench --output={scratch}/lttng",
+            channel,
+            "enable-event -u -c marks probe:*",
+            "start",
+        ]:
             run("lttng", "--no-sessiond", *step.split(), env=home)
         cost = statistics.median(figure("ns", run(program, PAIRS // 4, env=home)) for _ in range(3))
         run("lttng", "--no-sessiond", "destroy", "bench", env=home)
@@ -63,7 +68,9 @@ def startup(scratch: Path) -> None:
         run(*command)
         return (time.perf_counter() - start) * 1e3
 
-    added = [milliseconds(*recorded(scratch / str(turn), "true")) - milliseconds("true") for turn in range(51)]
+    added = [
+        milliseconds(*recorded(scratch / str(turn), "true")) - milliseconds("true") for turn in range(51)
+    ]
     print(f"  wavetap  {spread(added, 1)} ms")
     verdict("50 ms or less", statistics.median(added) <= 50)
 

@@ -54,7 +54,9 @@ def train(scratch: Path) -> None:
     # Step time drifts, and differs from process to process. So all stay alive and take short turns.
     steps: dict[str, dict[socket.socket, list[float]]] = defaultdict(dict)
     with ExitStack() as cleanup:
-        listeners = {name: cleanup.enter_context(socket.socket(socket.AF_UNIX)) for name in trainers(scratch, 0)}
+        listeners = {
+            name: cleanup.enter_context(socket.socket(socket.AF_UNIX)) for name in trainers(scratch, 0)
+        }
         for name, listener in listeners.items():
             listener.bind(str(scratch / name))
             listener.listen()
@@ -92,7 +94,15 @@ def launch(scratch: Path) -> None:
         output = run(*under_nsys(report), *program)
         if not report.with_suffix(".nsys-rep").exists():
             run(os.environ["NSYS_IMPORTER"], "-i", report.with_suffix(".qdstrm"))
-        run(NSYS, "export", "-t", "sqlite", "-o", report.with_suffix(".sqlite"), report.with_suffix(".nsys-rep"))
+        run(
+            NSYS,
+            "export",
+            "-t",
+            "sqlite",
+            "-o",
+            report.with_suffix(".sqlite"),
+            report.with_suffix(".nsys-rep"),
+        )
         return output
 
     tools = {
@@ -116,13 +126,25 @@ def launch(scratch: Path) -> None:
 def memory(scratch: Path) -> None:
     """peak resident MiB while a graph of 1,000 kernels replays, with the journal and summary"""
     program = scratch / "cases"
-    run("nvcc", "-O2", "-arch=native", WORKLOADS.parents[1] / "tests/gpu/programs/cases.cu", "-lcuda", "-o", program)
+    run(
+        "nvcc",
+        "-O2",
+        "-arch=native",
+        WORKLOADS.parents[1] / "tests/gpu/programs/cases.cu",
+        "-lcuda",
+        "-o",
+        program,
+    )
     floor, _ = peak_memory([*under_floor(scratch, "kms"), program, "replay", 1000, 2000, 0])
     print(f"  program under the floor: {floor:.0f} MiB")
     for replays in [10_000, 100_000]:
-        own, child = peak_memory(recorded(scratch / "out", program, "replay", 1000, replays, 0, formats="none"))
+        own, child = peak_memory(
+            recorded(scratch / "out", program, "replay", 1000, replays, 0, formats="none")
+        )
         print(f"  {replays * 1000:>11,} kernels: program {child:.0f} MiB, wavetap {own:.0f} MiB", flush=True)
-    verdict("under 64 MiB over the floor in the program, and 256 MiB in wavetap", child - floor < 64 and own < 256)
+    verdict(
+        "under 64 MiB over the floor in the program, and 256 MiB in wavetap", child - floor < 64 and own < 256
+    )
 
 
 if __name__ == "__main__":

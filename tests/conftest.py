@@ -1,7 +1,84 @@
 import pytest
-from support.wavetap import Recorder
+from support import PROGRAMS, ROOT
+from support.wavetap import Recorder, execute
+
+TOOLS = ROOT / "target" / "test-tools"
+STANDIN = ROOT / "tests" / "standin"
+
+
+def compile_c(output, *arguments):
+    result = execute("cc", "-O1", "-pthread", "-o", output, *arguments)
+    assert result.returncode == 0, result.stderr
+    return output
+
+
+def nvidia_headers(major):
+    folders = list((TOOLS / f"cuda{major}").glob("nvidia/*/include"))
+    assert folders, "scripts/test installs NVIDIA's headers"
+    return [f"-I{folder}" for folder in folders]
+
+
+def linking(library):
+    return ["-Wl,--no-as-needed", library, f"-Wl,-rpath,{library.parent}"]
 
 
 @pytest.fixture
 def record(tmp_path):
     return Recorder(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def roctx_stub(tmp_path_factory):
+    library = tmp_path_factory.mktemp("roctx") / "libroctx64.so.4"
+    options = ["-shared", "-fPIC", "-Wl,--default-symver", f"-Wl,-soname,{library.name}"]
+    return compile_c(library, PROGRAMS / "roctx_stub.c", *options)
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory, roctx_stub):
+    """Builds a program of tests/programs, linked to libroctx64."""
+
+    def build(name, *options):
+        output = tmp_path_factory.mktemp(name) / name
+        return compile_c(output, PROGRAMS / f"{name}.c", *options, *linking(roctx_stub))
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def markers(build):
+    return build("marker_cases")
+
+
+@pytest.fixture(scope="session")
+def nvtx_markers(build):
+    return build("nvtx_cases", *nvidia_headers(13), "-ldl")
+
+
+@pytest.fixture(scope="session")
+def build_on_standin(tmp_path_factory, build):
+    def build_on_standin(major, late_library=False):
+        library = tmp_path_factory.mktemp("standin") / f"libcupti.so.{major}"
+        headers = [f"-I{STANDIN}", *nvidia_headers(major)]
+        options = [
+            "-shared",
+            "-fPIC",
+            "-Wl,-Bsymbolic",
+            "-Wl,--default-symver",
+            f"-Wl,-soname,{library.name}",
+        ]
+        compile_c(library, STANDIN / "standin.c", *headers, *options, "-ldl")
+        library.with_name("libcuda.so.1").symlink_to(library)
+        extra = (
+            [build("late_library", *headers, "-shared", "-fPIC", *linking(library))] if late_library else []
+        )
+        # Unlike a RUNPATH, an RPATH also serves the agent's search for libcuda.
+        return build("cuda_cases", *headers, *linking(library), *extra, "-Wl,--disable-new-dtags")
+
+    return build_on_standin
+
+
+@pytest.fixture(scope="session")
+def cuda(build_on_standin):
+    """Programs for the stand-in GPU."""
+    return build_on_standin(13)

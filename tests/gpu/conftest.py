@@ -20,7 +20,9 @@ def build(output, *arguments):
 def gpu():
     present = shutil.which("nvcc") and shutil.which("nvidia-smi") and execute("nvidia-smi").returncode == 0
     if not present:
-        (pytest.fail if os.environ.get("WAVETAP_REQUIRE_GPU") else pytest.skip)("needs an NVIDIA GPU and nvcc")
+        (pytest.fail if os.environ.get("WAVETAP_REQUIRE_GPU") else pytest.skip)(
+            "needs an NVIDIA GPU and nvcc"
+        )
 
 
 @pytest.fixture(scope="session")

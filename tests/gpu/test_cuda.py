@@ -7,7 +7,9 @@ from support.wavetap import execute, wavetap
 
 def test_check_tries_the_gpu():
     result = wavetap("check")
-    assert result.returncode == 0 and all(line.startswith("ok") for line in result.stdout.splitlines()), result
+    assert result.returncode == 0 and all(line.startswith("ok") for line in result.stdout.splitlines()), (
+        result
+    )
     assert "CUPTI" in result.stdout
 
 
@@ -48,7 +50,11 @@ def test_every_kind_of_record(record, cases, cupti):
     assert recording.by_name("markers")["upload"]["gpu_ns"] > 0
 
     [graph] = report["graphs"]
-    assert sorted((node["grid"][0], node["calls"]) for node in graph["nodes"]) == [(1, 100), (64, 100), (8192, 100)]
+    assert sorted((node["grid"][0], node["calls"]) for node in graph["nodes"]) == [
+        (1, 100),
+        (64, 100),
+        (8192, 100),
+    ]
     assert recording.stderr.count(" node ") == 3
 
 

@@ -57,7 +57,13 @@ def test_each_start_method(record):
 
 
 def test_torchrun(record):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--master-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
     processes = record(*launcher, CASES[1], "rank").report["processes"]
     assert {row["rank"]: row["kernels"] for row in processes if row["kernels"]} == {0: 101, 1: 201}
 

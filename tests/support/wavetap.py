@@ -133,4 +133,6 @@ class Running:
 
     def finish(self):
         stdout, stderr = self.process.communicate(timeout=TIME_LIMIT)
-        return Recording(self.folder, subprocess.CompletedProcess([], self.process.returncode, stdout, stderr))
+        return Recording(
+            self.folder, subprocess.CompletedProcess([], self.process.returncode, stdout, stderr)
+        )

@@ -56,10 +56,10 @@ pub unsafe fn with_ours<R>(given: Environment, start: impl FnOnce(Environment) -
     let foreign = session.is_some_and(|session| Some(session) != link::session_text().map(str::as_bytes));
     let lacks_setting = needed.settings.iter().any(|setting| !sets(entries.clone(), setting.to_bytes()));
     let lacks_item = needed.lists.iter().any(|(name, item)| !lists(entries.clone(), name, item));
-    // SAFETY: the caller's promise.
     if foreign || !(lacks_setting || lacks_item) {
         start(given)
     } else {
+        // SAFETY: the caller's promise.
         unsafe { extend(given, needed, start) }
     }
 }

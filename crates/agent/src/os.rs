@@ -45,8 +45,8 @@ pub unsafe fn c_bytes<'a>(text: *const c_char) -> &'a [u8] {
 /// # Safety
 /// `array` must be null, or a null-ended array that outlives the iterator.
 pub unsafe fn c_strings(array: *const *const c_char) -> impl Iterator<Item = *const c_char> + Clone {
-    // SAFETY: the caller's promise; nothing past the null entry is read.
     (0..).map_while(move |i| {
+        // SAFETY: the caller's promise; nothing past the null entry is read.
         (!array.is_null()).then(|| unsafe { *array.add(i) }).filter(|entry| !entry.is_null())
     })
 }

@@ -161,9 +161,12 @@ impl GpuTotals {
     }
 
     /// Libraries load and compile a kernel just before its first run. So start-up lasts until the last new
-    /// kernel among the first eighth or so of all that ran.
+    /// kernel of the first iteration, which is looked for in the first eighth of a long run or half of a short one.
     fn end_of_startup(&self) -> Timestamp {
-        let limit = self.milestones.get(self.milestones.len().saturating_sub(4)).copied().unwrap_or_default();
+        const SHORT_RUN_MILESTONE: usize = 14;
+        let [eighth, half] = [4, 2].map(|back| self.milestones.len().saturating_sub(back));
+        let limit =
+            self.milestones.get(eighth.max(half.min(SHORT_RUN_MILESTONE))).copied().unwrap_or_default();
         self.runs()
             .map(|(_, runs)| runs.first_start)
             .filter(|start| *start <= limit)

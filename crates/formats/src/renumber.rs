@@ -44,9 +44,10 @@ fn append<I: Id>(list: &mut IdList<I, I>, id: I, place: impl FnOnce() -> I) -> R
 /// Replaces a known id's item, or adds the next id's.
 fn put<I: Id, T>(list: &mut IdList<I, I>, id: I, items: &mut IdList<I, T>, item: T) -> Result<()> {
     match list.get(id) {
-        Some(&place) => Ok(items[place] = item),
-        None => append(list, id, || items.push(item)),
+        Some(&place) => items[place] = item,
+        None => append(list, id, || items.push(item))?,
     }
+    Ok(())
 }
 
 impl Renumbering {

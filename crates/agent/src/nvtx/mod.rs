@@ -54,10 +54,10 @@ impl Message for *const c_char {
 impl Message for *const wchar_t {
     unsafe fn with_text<R>(self, job: impl FnOnce(Text) -> R) -> R {
         let _errno = KeepErrno::new();
-        // SAFETY: the caller's promise.
         let wide = if self.is_null() {
             &[]
         } else {
+            // SAFETY: the caller's promise.
             unsafe { std::slice::from_raw_parts(self, libc::wcslen(self)) }
         };
         let text: String = wide

@@ -192,7 +192,8 @@ impl EventTables {
     fn fill(&mut self, Fill { work, bytes }: &Fill, catalog: &Catalog, entities: &Entities) {
         let agent = agent_row(Some(catalog.streams[work.stream].device));
         let more = details(json!({ "size": bytes, "agent_id": agent, "stream_id": stream_row(work.stream) }));
-        let event = self.event(Label::Fill, work.origin.call, work.origin.call, more);
+        // Among regions a call's id must lead to the call alone, so it is only the parent here.
+        let event = self.event(Label::Fill, None, work.origin.call, more);
         self.region(entities, work.origin.thread, work.span, Label::Fill.row(), event);
     }
 

@@ -6,7 +6,7 @@ use rusqlite::{Connection, Result};
 /// A column is `name type`, then any of: `!` not null, `U` unique, `=default`, `{allowed|values}`, and
 /// `>table` for a foreign key. `OWNER` and `JSON` abbreviate what most tables share.
 const TABLES: [(&str, &str); 19] = [
-    ("string", "string TEXT ! U"),
+    ("string", "string TEXT ! U ON CONFLICT ABORT"),
     (
         "info_node",
         "hash BIGINT ! U, machine_id TEXT ! U, system_name TEXT, hostname TEXT, release TEXT, version TEXT,
@@ -135,7 +135,7 @@ impl Schema {
             for word in words {
                 match word.split_at(1) {
                     ("!", "") => line += " NOT NULL",
-                    ("U", "") => line += " UNIQUE ON CONFLICT ABORT",
+                    ("U", "") => line += " UNIQUE",
                     ("J", "SON") => line += r#" JSONB DEFAULT "{}" NOT NULL"#,
                     ("=", default) => line += &format!(" DEFAULT {default}"),
                     ("{", values) => {
@@ -148,11 +148,11 @@ impl Schema {
             }
             lines.push(line);
         }
-        // These two tables list the stream's key before the queue's, against their order of columns.
-        if base.starts_with("memory_")
-            && let Some(queue) = keys.iter().position(|key| key.0 == "queue_id")
-        {
-            keys.swap(queue, queue + 1);
+        // In these tables, one key changes places with the next.
+        let swapped =
+            [("pmc_event", "event_id"), ("memory_copy", "queue_id"), ("memory_allocate", "queue_id")];
+        if let Some(key) = keys.iter().position(|key| swapped.contains(&(base, key.0))) {
+            keys.swap(key, key + 1);
         }
         lines.extend(
             keys.iter().map(|(name, table)| {

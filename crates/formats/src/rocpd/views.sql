@@ -65,7 +65,7 @@ LEFT JOIN rocpd_string name ON (name.id, name.guid) = (track.name_id, track.guid
 LEFT JOIN rocpd_string category ON (category.id, category.guid) = (event.category_id, event.guid);
 
 CREATE VIEW sample_regions AS
-SELECT id, guid, category, name, nid, pid, tid, timestamp AS start, timestamp AS end, 0 AS duration, event_id,
+SELECT id, guid, category, name, nid, pid, tid, timestamp AS start, timestamp AS END, 0 AS duration, event_id,
     stack_id, parent_stack_id, corr_id, extdata, call_stack, line_info
 FROM samples;
 

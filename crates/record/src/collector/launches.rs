@@ -6,8 +6,10 @@
 use foldhash::HashMap;
 use wavetap_model::{Origin, Timestamp};
 
+/// Kept besides the awaited ones, for copies and for the later nodes of graphs.
+const RECENT: usize = 40_000;
 /// Far more than a GPU's queues and the vendor's buffers hold between them.
-const CAPACITY: usize = 100_000;
+const MAX_AWAITED: usize = 300_000;
 
 #[derive(Clone, Copy)]
 pub struct Launch {
@@ -22,14 +24,18 @@ pub struct Launch {
 #[derive(Default)]
 pub struct Launches {
     by_correlation: HashMap<u64, Launch>,
+    /// How many the last clear-out left.
+    kept: usize,
     missing: u64,
     first_missing: Option<Timestamp>,
 }
 
 impl Launches {
     pub fn add(&mut self, correlation: u64, launch: Launch) {
-        if self.by_correlation.len() >= CAPACITY {
-            self.forget_all_but(CAPACITY / 2);
+        if self.by_correlation.len() >= self.kept + RECENT {
+            let awaited = self.by_correlation.values().filter(|launch| launch.awaited).count();
+            self.forget_all_but(awaited.min(MAX_AWAITED) + RECENT);
+            self.kept = self.by_correlation.len();
         }
         self.by_correlation.insert(correlation, launch);
     }

@@ -1,0 +1,152 @@
+// Programs for the stand-in GPU.
+#include "cases.h"
+#include "standin.h"
+#include <cupti.h>
+
+#define MEMORY(kind) CUPTI_ACTIVITY_MEMORY_KIND_##kind
+#define COPY(kind) CUPTI_ACTIVITY_MEMCPY_KIND_##kind
+#define PAGING(kind) CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_##kind
+
+static void launches(long count) { REPEAT(count) gpu_launch("_Z4tickPi", 1, 7, 1000); }
+
+CASE(every_kind) {
+  gpu_init();
+  gpu_load_module("_Z5scaleIfEvPT_", 96);
+  gpu_get_device();
+  gpu_allocate(MEMORY(DEVICE), 4096, 0), gpu_allocate(MEMORY(DEVICE), 4096, 1), gpu_allocate(MEMORY(DEVICE_STATIC), 1, 0);
+  IN_RANGE("upload") {
+    gpu_copy(COPY(HTOD), MEMORY(PAGEABLE), MEMORY(DEVICE), 8000, 1000);
+    gpu_copy(COPY(DTOH), MEMORY(DEVICE), MEMORY(PINNED), 2000, 1000);
+    gpu_copy_to_peer(300);
+    gpu_memset(64);
+  }
+  IN_RANGE("step") {
+    gpu_launch("_Z5scaleIfEvPT_", 10, 13, 51000);
+    IN_RANGE("step") IN_RANGE("inner") gpu_launch_by_driver("triton_add");
+    gpu_launch_that_fails();
+  }
+  launches(1);
+  gpu_page(PAGING(GPU_PAGE_FAULT), 3), gpu_page(PAGING(CPU_PAGE_FAULT_COUNT), 0x4000), gpu_page(PAGING(BYTES_TRANSFER_HTOD), 65536);
+  roctxMarkA("done");
+  gpu_synchronize();
+}
+
+static void *launch_as(void *name) { return prctl(PR_SET_NAME, name), launches(1), NULL; }
+static void *stop_range(void *id) { return roctxRangeStop((uint64_t)id), NULL; }
+
+CASE(other_threads) {
+  gpu_init();
+  REPEAT(50) {
+    IN_RANGE("backward") on_thread(launch_as, "pt_autograd_0");
+    IN_RANGE("unrelated") on_thread(launch_as, "loader");
+    uint64_t id = roctxRangeStartA("request");
+    launches(2);
+    on_thread(stop_range, (void *)id);
+    launches(1);
+  }
+}
+
+CASE(paused) {
+  gpu_init();
+  gpu_launch("kept", 1, 7, 20000000);
+  roctxProfilerPause(0);
+  launches(5);
+  usleep(200000);
+  roctxProfilerResume(0);
+  gpu_launch("kept", 1, 7, 1000);
+}
+
+CASE(paced) {
+  gpu_init();
+  REPEAT(atol(argument)) gpu_launch("paced", 1, 7, 20000), gpu_synchronize(), usleep(2000);
+}
+
+CASE(back_to_back) { gpu_init(), launches(atol(argument)), gpu_synchronize(); }
+
+CASE(graph_of_64) {
+  gpu_init(), gpu_begin_capture(), launches(64), gpu_end_capture();
+  REPEAT(8) gpu_launch_graph();
+}
+
+CASE(graph_of_three_sizes) {
+  gpu_init(), gpu_begin_capture();
+  REPEAT(3) gpu_launch("scale", 1 << 4 * turn, 7, 1000 << turn);
+  gpu_end_capture();
+  REPEAT(100) gpu_launch_graph();
+}
+
+static void mark_at_exit(void) { roctxMarkA("at exit"); }
+
+CASE(ends) {
+  atexit(mark_at_exit);
+  gpu_init();
+  launches(100);
+  if (IS("lock") || IS("kill")) gpu_synchronize(), usleep(500000);
+  if (IS("lock")) gpu_exit_with_lock_held();
+  gpu_launch("last", 1, 7, IS("unfinished") || IS("kill") ? 60000000000 : 30000000);
+  if (IS("kill")) raise(SIGKILL);
+  if (IS("_exit")) _exit(0);
+  if (IS("exec")) execlp("true", "true", NULL);
+  if (IS("interrupt")) kill(getpid(), SIGINT);
+}
+
+CASE(forks_while_tracing) {
+  gpu_init();
+  REPEAT(20) {
+    launches(10);
+    if (!fork()) roctxMarkA("child"), turn % 2 ? exit(0) : _exit(0);
+    wait(NULL);
+  }
+}
+
+CASE(grandchild) {
+  if (!fork()) {
+    if (!fork()) gpu_init(), launches(500), _exit(0);
+    wait(NULL), _exit(0);
+  }
+  wait(NULL);
+}
+
+CASE(two_workers) {
+  REPEAT(2) if (!fork()) gpu_init(), launches(100), exit(0);
+  while (wait(NULL) > 0) {}
+}
+
+CASE(dropped) {
+  gpu_init();
+  REPEAT(7) gpu_launch_that_is_dropped();
+  launches(10);
+}
+
+static long own_records;
+static void lend(uint8_t **buffer, size_t *size, size_t *limit) { *buffer = calloc(1, *size = 1 << 20); }
+static void ignore(void *data, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *call) {}
+
+static void take(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size, size_t used) {
+  for (CUpti_Activity *record = NULL; !cuptiActivityGetNextRecord(buffer, used, &record);) own_records++;
+}
+
+CASE(own_profiler) {
+  CUpti_SubscriberHandle handle;
+  if (IS("late")) gpu_init(), launches(10);
+  int status = cuptiSubscribe(&handle, ignore, NULL);
+  cuptiActivityRegisterCallbacks(lend, take);
+  cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+  if (IS("early")) gpu_init();
+  IN_RANGE("profiled") launches(30), gpu_synchronize();
+  cuptiActivityFlushAll(0);
+  printf("%d %ld %d\n", status, own_records, gpu_times_finalized());
+}
+
+CASE(fault) {
+  gpu_init();
+  if (IS("launch_bound")) REPEAT(2000) launches(1), usleep(20);
+  if (IS("idle_gpu")) REPEAT(20) gpu_launch("step", 1, 7, 1000000), usleep(10000);
+  if (IS("hot_kernel")) REPEAT(20) gpu_launch("slow", 1, 7, 20000000), launches(1);
+  if (IS("pageable_copies")) REPEAT(5) gpu_copy(COPY(HTOD), MEMORY(PAGEABLE), MEMORY(DEVICE), 64 << 20, 20000000);
+  if (IS("none")) {
+    gpu_memset(1), usleep(200000);
+    REPEAT(100) gpu_launch(&"abcdefghij"[turn % 10], 1, 7, 4000000);
+  }
+  gpu_synchronize();
+}

@@ -1,0 +1,29 @@
+// A stand-in for a GPU, its driver and CUPTI, all in one library. It shows that our logic is right, not that
+// NVIDIA's software behaves this way; tests/gpu shows that.
+//
+// Its clock is days off the host's and runs 2% fast. These variables change it:
+//   STANDIN_SKEW_NS           GPU times are reported this much too early
+//   STANDIN_SUBSCRIBE_ERROR   cuptiSubscribe gives this error
+#pragma once
+#include <stdint.h>
+
+void gpu_init(void);
+void gpu_load_module(const char *name, unsigned stack_bytes);
+void gpu_launch(const char *name, unsigned blocks, unsigned stream, uint64_t duration_ns);
+void gpu_launch_by_driver(const char *name);
+void gpu_launch_that_fails(void);
+void gpu_launch_that_is_dropped(void);
+void gpu_get_device(void);
+void gpu_copy(int cupti_copy_kind, int source_kind, int destination_kind, uint64_t bytes, uint64_t duration_ns);
+void gpu_copy_to_peer(uint64_t bytes);
+void gpu_memset(uint64_t bytes);
+void gpu_allocate(int cupti_memory_kind, uint64_t bytes, int release);
+void gpu_page(int cupti_counter_kind, uint64_t value);
+void gpu_synchronize(void);
+// Between these two, launches become the nodes of the one graph.
+void gpu_begin_capture(void);
+void gpu_end_capture(void);
+void gpu_launch_graph(void);
+// Calls exit() while holding the lock that a flush needs.
+void gpu_exit_with_lock_held(void);
+int gpu_times_finalized(void);

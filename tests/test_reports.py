@@ -1,0 +1,74 @@
+"""Reports on real recordings. See tests/fixtures/README.md for where the right values come from."""
+
+import json
+
+import pytest
+from support import FIXTURES
+from support.wavetap import Recording, flat, wavetap
+
+CUDA, PYTORCH = FIXTURES / "v1-cuda.wtap", FIXTURES / "v1-pytorch.wtap"
+
+
+def test_cuda_recording():
+    recording = Recording(CUDA)
+    report = recording.report
+    assert recording.calls("kernels") == {"scale": 301, "tiled": 1} and recording.lost == 0
+    assert (report["copies"]["count"], report["copies"]["bytes"]) == (4, (20 << 20) + 1024)
+    assert (report["memsets"]["count"], report["allocations"]["count"], report["allocations"]["frees"]) == (
+        101,
+        3,
+        1,
+    )
+    assert recording.calls() == {"upload": 1, "compute": 1, "driver": 1, "replay": 100, "done": 1}
+    nodes = sorted((node["grid"][0], node["calls"]) for node in report["graphs"][0]["nodes"])
+    assert nodes == [(1, 100), (64, 100), (8192, 100)]
+    assert recording.by_name("kernels")["tiled"]["local_bytes"] == 512
+
+
+def test_managed_memory_recording():
+    paging = Recording(FIXTURES / "v1-managed.wtap").report["unified_memory"]
+    assert paging["gpu_faults"] > 0 and paging["cpu_faults"] > 0 and paging["migrations"]["bytes"] >= 4 << 20
+
+
+def test_pytorch_recording():
+    recording = Recording(PYTORCH)
+    ranges, [device] = recording.by_name("markers"), recording.report["devices"]
+    assert recording.calls() == dict.fromkeys(["step", "forward", "backward", "optimizer"], 5)
+    assert ranges["step"]["kernels"] == recording.report["kernels"]["count"] == 743
+    assert device["busy_ns"] + device["idle_ns"] == device["span_ns"] > device["startup_ns"] > 0
+    assert "launch_bound" in [finding["kind"] for finding in recording.report["findings"]]
+    assert {"elementwise_kernel<direct_copy_kernel_cuda>", "reduce_kernel<sum_functor>"} <= set(
+        recording.by_name("kernels")
+    )
+
+
+@pytest.mark.parametrize("journal", [CUDA, PYTORCH], ids=["cuda", "pytorch"])
+def test_the_summary_fits_a_screen_and_has_every_part(journal):
+    summary = wavetap("analyze", journal).stdout
+    assert len(summary.splitlines()) <= 40 and max(map(len, summary.splitlines())) <= 100
+    for part in [
+        "recorded",
+        "nothing lost",
+        "GPU 0 NVIDIA H",
+        "busy",
+        "idle",
+        "Host waited",
+        "Kernels",
+        "GB/s",
+        "Ranges",
+    ]:
+        assert part in summary
+    assert "To save up to" in flat(summary) and "_Z" not in summary
+
+
+def test_longer_lists_and_top():
+    whole = Recording(PYTORCH).report["kernels"]
+    totals = [row["total_ns"] for row in whole["by_name"]]
+    assert totals == sorted(totals, reverse=True) and sum(totals) == whole["total_ns"]
+    top = json.loads(wavetap("analyze", "--json", "--top", 2, PYTORCH).stdout)["kernels"]
+    assert top == {**whole, "by_name": whole["by_name"][:2]}
+
+    assert len(wavetap("analyze", "--kernels", PYTORCH).stdout.splitlines()) == 2 * len(totals) + 3
+    assert "tiled 2x3x4 32x2 32 3.00 KiB 512 B" in flat(wavetap("analyze", "--kernels", CUDA).stdout)
+    transfers = wavetap("analyze", "--transfers", CUDA).stdout
+    assert len(transfers.splitlines()) == 6 and "host to device, pageable" in transfers
