@@ -54,12 +54,7 @@ pub fn with<R>(events: u64, job: impl FnOnce(&mut Thread) -> R) -> Option<R> {
         slot.thread.set(create());
     }
     // SAFETY: only this thread has the pointer, and `in_use` keeps its signal handlers out.
-    let thread = unsafe { slot.thread.get().as_mut() };
-    #[allow(clippy::manual_map, reason = "through `map` the job is not inlined")]
-    let result = match thread {
-        Some(thread) => Some(job(thread)),
-        None => None,
-    };
+    let result = unsafe { slot.thread.get().as_mut() }.map(job);
     compiler_fence(SeqCst);
     slot.in_use.set(false);
     result

@@ -1,5 +1,6 @@
 //! Appends one thread's records to its chunk. The usual path has no lock, allocation or system call.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::os::own_tid;
 /// The end of each chunk is kept for records that close something, so a full buffer drops whole ranges.
 const CLOSING_RESERVE_WORDS: usize = 160;
 const NAME_PART_WORDS: usize = 128;
+const PREFETCH_WORDS: usize = 96;
 
 /// A name with its hash, which stands for its content.
 #[derive(Clone, Copy)]
@@ -134,6 +136,7 @@ impl Writer {
         rest.iter().zip(payload).for_each(|(place, &word)| place.store(word, Relaxed));
         self.filled = end;
         chunk.commit(end);
+        chunk.words.get(end + PREFETCH_WORDS).into_iter().for_each(prefetch_for_writing);
         true
     }
 
@@ -205,14 +208,26 @@ impl Writer {
         if behind && segment.backlog() >= backlog_limit {
             return false;
         }
-        let Some(fresh) = segment.claim(self.chunk.map_or_else(own_tid, Chunk::tid)) else { return false };
+        // SAFETY: it takes no arguments, and fails only on kernels that glibc does not run on.
+        let core = unsafe { libc::sched_getcpu() } as u32;
+        let Some(fresh) = segment.claim(self.chunk.map_or_else(own_tid, Chunk::tid), core) else {
+            return false;
+        };
         if let Some(full) = self.chunk.replace(fresh) {
             (self.last_sealed, self.last_sealed_sequence) = (Some(full), full.sequence());
             segment.seal(full);
         }
+        fresh.words.iter().take(PREFETCH_WORDS).step_by(8).for_each(prefetch_for_writing);
         self.filled = 0;
         true
     }
+}
+
+/// The collector's core read this memory last. Waiting to get it back would double the cost of a record.
+#[inline(always)]
+fn prefetch_for_writing(word: &AtomicU64) {
+    // SAFETY: this is only a hint, which older processors ignore.
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) word, options(nostack, preserves_flags, readonly)) };
 }
 
 #[cold]

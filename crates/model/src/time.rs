@@ -62,7 +62,7 @@ struct Line {
     from: u64,
     length: u64,
     time: Timestamp,
-    /// Nanoseconds for each tick, times 2^32.
+    /// Nanoseconds for each tick, times 2^48.
     slope: u64,
 }
 
@@ -110,18 +110,20 @@ impl ClockMap {
         let first = after.saturating_sub(1).min(self.pairs.len().saturating_sub(2));
         match self.pairs[first..] {
             [(from, time), (to, end), ..] => {
-                let slope = ((u128::from(end.since(time)) << 32) / u128::from(to - from)) as u64;
+                let slope = ((u128::from(end.since(time)) << 48) / u128::from(to - from))
+                    .try_into()
+                    .unwrap_or(u64::MAX);
                 Line { from, length: to - from, time, slope }
             }
-            [(from, time)] => Line { from, length: 0, time, slope: 1 << 32 },
-            [] => Line { slope: 1 << 32, ..Line::default() },
+            [(from, time)] => Line { from, length: 0, time, slope: 1 << 48 },
+            [] => Line { slope: 1 << 48, ..Line::default() },
         }
     }
 }
 
 #[inline]
 fn scale(ticks: u64, slope: u64) -> u64 {
-    ((u128::from(ticks) * u128::from(slope)) >> 32) as u64
+    ((u128::from(ticks) * u128::from(slope)) >> 48) as u64
 }
 
 #[cfg(test)]

@@ -61,7 +61,9 @@ pub struct Chunk {
     tid: AtomicU32,
     /// Orders the chunks of one thread. Zero once released.
     sequence: AtomicU64,
-    _rest_of_cache_line: [AtomicU64; 6],
+    /// Where the thread was running when it claimed the chunk.
+    core: AtomicU32,
+    _rest_of_cache_line: [AtomicU32; 11],
     pub words: [AtomicU64; CHUNK_WORDS],
 }
 
@@ -82,6 +84,10 @@ impl Chunk {
 
     pub fn tid(&self) -> u32 {
         self.tid.load(Relaxed)
+    }
+
+    pub fn core(&self) -> u32 {
+        self.core.load(Relaxed)
     }
 
     pub fn sequence(&self) -> u64 {
@@ -118,7 +124,7 @@ impl<'a> Segment<'a> {
     }
 
     /// Takes the lowest free chunk for the thread `tid`.
-    pub fn claim(&self, tid: u32) -> Option<&'a Chunk> {
+    pub fn claim(&self, tid: u32, core: u32) -> Option<&'a Chunk> {
         for (group, (taken, published)) in self.header.taken.iter().zip(&self.header.published).enumerate() {
             let mut seen = taken.load(Relaxed);
             while seen != u64::MAX {
@@ -128,6 +134,7 @@ impl<'a> Segment<'a> {
                 if seen & (1 << bit) == 0 {
                     chunk.filled.store(0, Relaxed);
                     chunk.tid.store(tid, Relaxed);
+                    chunk.core.store(core, Relaxed);
                     chunk.sequence.store(self.header.next_sequence.fetch_add(1, Relaxed) + 1, Relaxed);
                     published.fetch_or(1 << bit, Release);
                     return Some(chunk);

@@ -15,6 +15,8 @@ use wavetap_wire::Segment;
 use wavetap_wire::clock::Stamp;
 use wavetap_wire::record::{Head, PREFIX_WORDS};
 
+use super::placement::Placement;
+
 /// Days on either clock. A stamp that far past the horizon is damage, and waiting for it would stall its thread.
 const FAR_FUTURE: u64 = 1 << 50;
 
@@ -94,6 +96,16 @@ pub struct Merger {
 }
 
 impl Merger {
+    /// Queues the chunks claimed since the last call. It must come after the horizon is taken, and before `read`.
+    pub fn gather(&mut self, segment: Segment, placement: &mut Placement) {
+        segment.take_published(|index, chunk| {
+            let (queue, entry) = (self.queues.entry(chunk.tid()).or_default(), (chunk.sequence(), index));
+            let begun = usize::from(queue.offset > 0);
+            queue.chunks.insert(queue.chunks.partition_point(|other| *other < entry).max(begun), entry);
+            placement.note_writer_on(chunk.core());
+        });
+    }
+
     /// `visit` is given a thread's id and its next records, and must take them all. Tells whether there were any.
     pub fn read(
         &mut self,
@@ -101,12 +113,6 @@ impl Merger {
         horizon: Stamp,
         mut visit: impl FnMut(u32, &mut Records),
     ) -> bool {
-        segment.take_published(|index, chunk| {
-            let (queue, entry) = (self.queues.entry(chunk.tid()).or_default(), (chunk.sequence(), index));
-            let begun = usize::from(queue.offset > 0);
-            queue.chunks.insert(queue.chunks.partition_point(|other| *other < entry).max(begun), entry);
-        });
-
         let damaged = &mut self.damaged_chunks;
         let mut queues: Vec<_> = self.queues.iter_mut().collect();
         let mut due = BinaryHeap::new();

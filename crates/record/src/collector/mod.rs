@@ -5,6 +5,7 @@ mod gpu;
 mod inbox;
 mod launches;
 mod merge;
+mod placement;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use wavetap_wire::{Header, Session};
 use self::decoder::Decoder;
 use self::inbox::{Greeting, Inbox, Mapping};
 use self::merge::Merger;
+use self::placement::Placement;
 use self::sink::Sink;
 use crate::processes::LiveProcess;
 use crate::{Error, Result, job};
@@ -42,6 +44,7 @@ pub struct Collector {
     inbox: Inbox,
     clock: Clock,
     sink: Sink,
+    placement: Placement,
     sources: BTreeMap<u32, Source>,
     /// The first process to greet, which is the command itself unless that has no agent.
     first_pid: Option<u32>,
@@ -52,8 +55,14 @@ impl Collector {
         let inbox =
             Inbox::open(session.socket.as_ref()).map_err(Error::trying_to("listen for the program"))?;
         let sink = Sink::new(journal, run, session.kinds);
-        let mut collector =
-            Collector { inbox, clock: session.clock, sink, sources: BTreeMap::new(), first_pid: None };
+        let mut collector = Collector {
+            inbox,
+            clock: session.clock,
+            sink,
+            placement: Placement::default(),
+            sources: BTreeMap::new(),
+            first_pid: None,
+        };
         // Two readings give the clock's rate.
         collector.read_clocks();
         std::thread::sleep(Duration::from_micros(200));
@@ -108,6 +117,10 @@ impl Collector {
         }
 
         let (horizon, _) = self.read_clocks();
+        for source in self.sources.values_mut() {
+            source.merger.gather(source.memory.segment(), &mut self.placement);
+        }
+        self.placement.step_aside();
         let mut found = false;
         for source in self.sources.values_mut() {
             found |= source.read(horizon, &mut self.sink);
@@ -186,6 +199,7 @@ impl Source {
 
     /// Reads the last records, closes what is open at `end`, and states what was lost.
     fn drain(&mut self, horizon: Stamp, end: Timestamp, sink: &mut Sink) {
+        self.merger.gather(self.memory.segment(), &mut Placement::default());
         self.read(horizon, sink);
         let header = self.memory.segment().header;
         self.decoder.finish(end, header.dropped_kernels.load(Relaxed), sink);

@@ -29,10 +29,16 @@ impl Memory {
     }
 
     fn add_chunk(&self, tid: u32, words: &[u64]) {
-        let chunk = self.segment().claim(tid).unwrap();
+        let chunk = self.segment().claim(tid, 0).unwrap();
         chunk.words.iter().zip(words).for_each(|(place, &word)| place.store(word, Relaxed));
         chunk.commit(words.len());
         self.segment().seal(chunk);
+    }
+
+    fn merger(&self) -> Merger {
+        let mut merger = Merger::default();
+        merger.gather(self.segment(), &mut Default::default());
+        merger
     }
 
     /// What a reader of the journal would see.
@@ -45,7 +51,7 @@ impl Memory {
         let (id, process) = (sink.next_process(), Process::default());
         sink.journal.define(&Definition::Process(id, process.clone()));
         let mut decoder = Decoder::new(id, &process, 1, None, &mut sink);
-        Merger::default()
+        self.merger()
             .read(self.segment(), Stamp(1 << 40), |tid, records| decoder.decode(tid, records, &mut sink));
         decoder.finish(Timestamp(1 << 40), 0, &mut sink);
         sink.journal.end_blocks();
@@ -93,7 +99,7 @@ proptest! {
             memory.add_chunk(tid, first);
             memory.add_chunk(tid, second);
         }
-        let (mut merger, mut seen) = (Merger::default(), Vec::new());
+        let (mut merger, mut seen) = (memory.merger(), Vec::new());
         merger.read(memory.segment(), Stamp(horizon), |tid, records| seen.extend(records.map(|_| tid)));
         prop_assert_eq!(seen.len(), threads.len().min(horizon as usize + 1));
         merger.read(memory.segment(), Stamp(200), |tid, records| seen.extend(records.map(|_| tid)));
