@@ -45,6 +45,12 @@ def test_an_earlier_recording_moves_aside(markers, tmp_path):
     ]
 
 
+def test_a_database_with_no_journal_is_not_overwritten(tmp_path):
+    (tmp_path / "true_results.db").write_text("mine")
+    wavetap("run", "-o", tmp_path, "true")
+    assert [file.read_text() for file in tmp_path.glob("previous/*/*")] == ["mine"]
+
+
 def test_a_folder_in_use_is_refused(record, markers):
     with record.running(markers, "floods_when_told") as running:
         running.expect("ready")
@@ -87,6 +93,7 @@ def test_the_environment_is_not_recorded(record):
 
 def test_a_quoted_command_is_split(record, tmp_path):
     assert record("printf '%s|' one 'two three' \\$HOME").stdout == "one|two three|$HOME|"
+    assert record("NAME='a b' printenv NAME").stdout == "a b\n"
     spaced = Path(shutil.copy("/usr/bin/pwd", tmp_path / "with space"))
     assert record(spaced, cwd="/").stdout == "/\n"
 
@@ -102,6 +109,7 @@ def test_a_quoted_command_is_split(record, tmp_path):
         ["run", "-f", "none,rocpd", "true"],
         ["run", "--no-such-option", "true"],
         ["run", "echo 'unclosed"],
+        ["run", "echo a | cat"],
         ["convert", "-f", "none", FIXTURES],
         ["analyze"],
     ],
@@ -133,7 +141,8 @@ def test_the_files_come_when_the_duration_ends_and_the_program_runs_on(record, m
 
 def test_an_empty_result_says_why(record, markers):
     assert "ended before --delay" in record(markers, "flood", 1, flags=["--delay", 30]).said
-    assert "No ROCTx or NVTX markers" in record("true").said
+    assert "no ROCTx or NVTX call came" in record("true").said
+    assert "--trace leaves them out" in record(markers, "flood", 1, flags=["--trace", "kernel"]).said
     assert "does not trace AMD" in record("true", flags=["--trace", "hip,kernel"]).said
 
 

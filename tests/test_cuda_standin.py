@@ -34,6 +34,7 @@ def test_every_kind_of_record(record, build_on_standin, major):
     assert allocations == [("ALLOC", 4096, 0x1000, 2), ("FREE", 4096, 0x1000, 2)]
     paging = report["unified_memory"]
     assert (paging["gpu_faults"], paging["cpu_faults"], paging["migrations"]["bytes"]) == (3, 1, 65536)
+    assert recording.one("select count(*) from rocpd_info_agent where type = 'GPU'") == 2
     device = json.loads(recording.one("select extdata from rocpd_info_agent where id = 1"))
     assert (device["product_name"], device["name"], device["cu_count"]) == ("Stand-in GPU", "sm_91", 7)
 
@@ -133,6 +134,15 @@ def test_work_still_running_at_the_end_is_kept(record, cuda, how):
 def test_work_that_never_gets_its_times_is_counted(record, cuda, how, status, words):
     recording = record(cuda, "ends", how, status=status)
     assert recording.calls("kernels") == {"tick": 100} and recording.lost == 1 and words in recording.said
+
+
+def test_copies_that_a_kill_takes_are_counted(record, cuda):
+    recording = record(cuda, "killed_while_copying", status=-signal.SIGKILL)
+    assert recording.report["memsets"]["count"] + recording.lost == 50
+
+
+def test_cupti_is_handed_over_after_the_window_too(record, cuda):
+    assert record(cuda, "own_profiler", "after the window", flags=["--duration", 0.5]).stdout == "0 30 1\n"
 
 
 def test_exit_with_the_runtimes_lock_held(record, cuda):

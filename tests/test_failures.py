@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -97,6 +98,28 @@ def test_static_program(record, tmp_path):
     assert (
         recording.report["processes"] == [] and "Link it dynamically" in recording.report["notes"][0]["text"]
     )
+
+    for start in ['"$0"; exit $?', 'exec env PATH="${0%/*}" static']:
+        recording = record("sh", "-c", start, tmp_path / "static", status=7)
+        assert (
+            f"{tmp_path}/static is statically linked" in recording.said
+            and "nothing lost" not in recording.said
+        )
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to change user")
+def test_a_descendant_of_another_user_runs_as_it_would(record):
+    script = "import os; os.setuid(65534); os.execv('/usr/bin/id', ['id', '-u'])"
+    recording = record(sys.executable, "-c", script)
+    assert recording.stdout == "65534\n" and "ld.so" not in recording.stderr
+    assert "/usr/bin/id runs as another user" in recording.said
+
+
+def test_an_empty_journal_among_good_ones(tmp_path):
+    (tmp_path / "rank0.wtap").write_bytes(JOURNAL)
+    (tmp_path / "rank1.wtap").touch()
+    report = Recording(tmp_path).report
+    assert report["kernels"]["count"] == 302 and "rank1.wtap is empty" in report["notes"][0]["text"]
 
 
 def test_setuid_program(record, tmp_path):

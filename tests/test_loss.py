@@ -31,6 +31,18 @@ def test_a_stalled_collector_holds_the_program_up_only_so_long(record, markers):
     assert recording.report["markers"]["count"] + recording.lost == 3_001_000
 
 
+def test_a_resume_gets_through_a_full_buffer(record, markers):
+    with record.running(markers, "resumes_with_a_full_buffer", flags=["--lossy", *TINY_BUFFER]) as running:
+        running.expect("ready")
+        os.kill(running.pid, signal.SIGSTOP)
+        running.proceed()
+        running.expect("resumed")
+        os.kill(running.pid, signal.SIGCONT)
+        running.proceed()
+        recording = running.finish()
+    assert recording.report["markers"]["count"] + recording.lost == 100_100
+
+
 def test_markers_in_signal_handlers(record, markers):
     recording = record(markers, "markers_in_signal_handlers", flags=["-f", "none"])
     calls = recording.calls()

@@ -103,6 +103,12 @@ def test_python_module(record):
     assert ("python main",) in recording.sql("select name from threads")
 
 
+def test_blocks_in_coroutines_keep_their_own_times(record):
+    ranges = record(*PYTHON_CASES, "interleaved").by_name("markers")
+    assert ranges["short"]["total_ns"] < 290_000_000 < ranges["long"]["total_ns"]
+    assert ranges["interleaved.<locals>.bare"]["total_ns"] > ranges["long"]["total_ns"]
+
+
 def test_python_module_does_nothing_without_a_profiler():
     result = execute(*PYTHON_CASES, "work", 3, env={"PYTHONPATH": str(ROOT / "python")})
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

@@ -52,7 +52,36 @@ def test_errno_and_closed_descriptors(record, markers):
 
 
 def test_address_sanitizer(record, build):
-    assert record(build("marker_cases", "-fsanitize=address"), "flood", 5).calls() == {"work": 5}
+    program = [build("marker_cases", "-fsanitize=address"), "flood", 5]
+    assert (
+        record(*program).calls()
+        == record("env", "ASAN_OPTIONS=detect_leaks=0", *program).calls()
+        == {"work": 5}
+    )
+
+
+def test_closing_stdout_is_seen_at_once(record):
+    with record.running("sh", "-c", "exec >&-; read line") as running:
+        assert running.process.stdout.read() == ""
+        running.proceed()
+        assert running.process.wait() == 0
+
+
+def test_a_signal_to_the_parent_goes_to_the_real_one(tmp_path):
+    script = (
+        """trap 'echo told' USR1; "$0" run -o "$1" -- sh -c 'kill -USR1 $PPID; sleep 0.5; echo alive'; :"""
+    )
+    assert execute("sh", "-c", script, EXECUTABLE, tmp_path).stdout == "alive\ntold\n"
+
+
+def test_a_program_that_suspends_itself_suspends_the_job(tmp_path):
+    script = (
+        """set -m; "$0" run -o "$1" -- sh -c 'kill -TSTP $$; echo resumed'; echo $?; kill -CONT %1; wait"""
+    )
+    assert execute("bash", "-c", script, EXECUTABLE, tmp_path, timeout=30).stdout.split() == [
+        "148",
+        "resumed",
+    ]
 
 
 def test_main_thread_ends_first(record, markers):
@@ -76,7 +105,9 @@ def test_many_brief_threads_and_many_at_once(record, markers):
     assert recording.calls() == {"brief": 12_000, "together": 1500} and recording.lost == 0
 
 
-@pytest.mark.parametrize("how", ["execl", "execve", "execvp", "fexecve", "posix_spawn", "vfork"])
+@pytest.mark.parametrize(
+    "how", ["execl", "execle", "execlp", "execve", "execvp", "fexecve", "posix_spawn", "vfork"]
+)
 def test_the_next_program_is_recorded_whatever_its_environment(record, markers, how):
     recording = record(markers, "runs_another", how)
     assert recording.calls() == {"before": 1, "work": 7}
@@ -134,7 +165,7 @@ def test_ctrl_c_on_a_server_gives_eight_whole_ranks(record):
     assert recording.one("select count(distinct pid) from regions") == 8
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGRTMIN])
 @pytest.mark.parametrize(("send", "where"), [(os.kill, ""), (os.killpg, ""), (os.killpg, "own-group")])
 def test_a_signal_reaches_the_program_once(record, markers, number, send, where):
     with record.running(markers, "counts_signals", where) as running:

@@ -26,7 +26,9 @@ def test_cuda_recording():
 
 
 def test_managed_memory_recording():
-    paging = Recording(FIXTURES / "v1-managed.wtap").report["unified_memory"]
+    report = Recording(FIXTURES / "v1-managed.wtap").report
+    paging = report["unified_memory"]
+    assert report["findings"][0]["kind"] == "page_faults"
     assert paging["gpu_faults"] > 0 and paging["cpu_faults"] > 0 and paging["migrations"]["bytes"] >= 4 << 20
 
 

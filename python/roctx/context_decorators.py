@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
+from types import FrameType
 from typing import Any, Callable, TypeVar, cast
 
 from . import _api
@@ -11,17 +13,35 @@ from . import _api
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+# Code with these flags takes turns with other code on its thread, so its ranges do not nest.
+_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
+
 class RoctxRange:
     """A range around a block or a function. A decorator with no name takes the function's."""
 
+    def __new__(cls, msg: object = None) -> Any:
+        return cls()(msg) if inspect.isroutine(msg) else super().__new__(cls)
+
     def __init__(self, msg: object = None) -> None:
         self.msg = msg
+        self._started: dict[FrameType, list[int]] = {}
 
     def __enter__(self) -> int:
-        return _api.rangePush("range" if self.msg is None else self.msg)
+        name, frame = "range" if self.msg is None else self.msg, sys._getframe(1)
+        if not frame.f_code.co_flags & _SUSPENDS:
+            return _api.rangePush(name)
+        self._started.setdefault(frame, []).append(_api.rangeStart(name))
+        return 0
 
     def __exit__(self, *exception: object) -> None:
-        _api.pop()
+        frame = sys._getframe(1)
+        if frame not in self._started:
+            _api.pop()
+            return
+        _api.rangeStop(self._started[frame].pop())
+        if not self._started[frame]:
+            del self._started[frame]
 
     def __call__(self, function: Function) -> Function:
         name = _api.encode(function.__qualname__ if self.msg is None else self.msg)
@@ -33,7 +53,6 @@ class RoctxRange:
             finally:
                 _api.pop()
 
-        # Coroutines and generators take turns on a thread, so their ranges do not nest.
         async def awaited_in_range(*args: Any, **kwargs: Any) -> Any:
             started = _api.rangeStart(name)
             try:

@@ -61,7 +61,8 @@ def test_every_kind_of_record(record, cases, cupti):
 def test_trace_all_adds_the_trivial_calls(record, cases):
     recording = record(cases, "every-kind", flags=["--trace", "all"])
     assert recording.calls("api")["cudaFuncGetAttributes"] == 1
-    assert recording.report["kernels"]["count"] == 302 and recording.lost == 0
+    assert len(recording.kernels_and_launches()) == 302 and recording.lost == 0
+    assert recording.by_name("markers")["compute"]["kernels"] == 2
 
 
 def test_unified_memory_faults(record, cases):

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from support import WORKLOADS
-from support.wavetap import execute
+from support.wavetap import execute, wait_until
 
 CASES = [sys.executable, Path(__file__).parent / "programs" / "torch_cases.py"]
 
@@ -45,6 +45,14 @@ def test_torch_profiler_gets_its_data_and_the_report_says_so(record):
     assert recording.stdout == execute(*CASES, "own_profiler").stdout == "31\n"
     assert "torch.profiler got the GPU data" in recording.said
     assert recording.report["kernels"]["count"] == 101 and recording.calls()["after"] == 1
+
+
+def test_torch_profiler_gets_its_data_after_the_window_too(record):
+    with record.running(*CASES, "own_profiler", "wait", flags=["--duration", 25]) as running:
+        wait_until(lambda: list(running.folder.glob("*_results.db")), seconds=60)
+        running.proceed()
+        recording = running.finish()
+    assert recording.stdout == "31\n" and recording.report["kernels"]["count"] == 101
 
 
 def test_grandchild_that_leaves_by_os_exit(record):

@@ -112,6 +112,12 @@ CASE(two_workers) {
   while (wait(NULL) > 0) {}
 }
 
+CASE(killed_while_copying) {
+  gpu_init();
+  REPEAT(50) gpu_memset(1);
+  raise(SIGKILL);
+}
+
 CASE(dropped) {
   gpu_init();
   REPEAT(7) gpu_launch_that_is_dropped();
@@ -128,7 +134,8 @@ static void take(CUcontext context, uint32_t stream, uint8_t *buffer, size_t siz
 
 CASE(own_profiler) {
   CUpti_SubscriberHandle handle;
-  if (IS("late")) gpu_init(), launches(10);
+  if (!IS("early")) gpu_init(), launches(10);
+  if (IS("after the window")) usleep(1500000);
   int status = cuptiSubscribe(&handle, ignore, NULL);
   cuptiActivityRegisterCallbacks(lend, take);
   cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);

@@ -33,6 +33,8 @@ CASE(pauses) {
     roctxProfilerPause(0);
     ranges("hidden", 3);
     on_thread(mark_other, NULL);
+    if (!fork()) roctxMarkA("hidden"), _exit(0);
+    wait(NULL);
     roctxProfilerResume(0);
   }
   roctxGetThreadId(&tid);
@@ -168,6 +170,16 @@ CASE(floods_when_told) {
   exit(5);
 }
 
+CASE(resumes_with_a_full_buffer) {
+  puts("ready");
+  getchar();
+  ranges("before", 100000);
+  REPEAT(2000) roctxProfilerPause(0), roctxProfilerResume(0);
+  puts("resumed");
+  getchar();
+  ranges("after", 100);
+}
+
 CASE(disturbs_the_agent) {
   int free_descriptor = dup(0);
   for (int descriptor = 3; descriptor < 1024; descriptor++) close(descriptor);
@@ -185,6 +197,8 @@ CASE(runs_another) {
   int child;
   ranges("before", 1);
   if (IS("execl")) execl(self, self, "flood", "7", "and", "enough", "more", "to", "use", "the stack", NULL);
+  if (IS("execle")) execle(self, self, "flood", "7", "and", "more", "than", "six", NULL, own);
+  if (IS("execlp")) execlp("/no/such/program", "", NULL), execlp(self, self, "flood", "7", NULL);
   if (IS("execve")) execve(self, words, own);
   if (IS("execvp")) clearenv(), execvp(self, words);
   if (IS("fexecve")) fexecve(open(self, O_RDONLY), words, own);
@@ -205,7 +219,7 @@ CASE(leaves_a_worker) {
 static void count_signal(int _) { emitted++; }
 
 CASE(counts_signals) {
-  signal(SIGINT, count_signal), signal(SIGTERM, count_signal), signal(SIGUSR1, count_signal);
+  REPEAT(NSIG) signal(turn, count_signal);
   if (IS("own-group")) setpgid(0, 0);
   puts("ready");
   while (!emitted) usleep(1000);

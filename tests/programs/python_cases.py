@@ -52,6 +52,19 @@ def spellings():
     roctx.mark("hidden")
 
 
+def interleaved():
+    async def wait(name, seconds):
+        with roctx.range(name):
+            await asyncio.sleep(seconds)
+
+    @roctx.range
+    async def bare():
+        await asyncio.gather(wait("short", 0.01), wait("long", 0.3))
+        return 1
+
+    assert asyncio.run(bare()) == 1
+
+
 def pypi_nvtx():
     import nvtx
 

@@ -224,6 +224,7 @@ void gpu_allocate(int kind, uint64_t bytes, int release) {
 
 void gpu_page(int kind, uint64_t value) {
   Paging paging = {.kind = CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER, .counterKind = kind, .value = value};
+  if (kind == CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_GPU_PAGE_FAULT) paging.dstId = 99;  // It means nothing here.
   RUN(paging, 1000);
 }
 

@@ -3,23 +3,21 @@
 use std::ffi::{CString, c_char};
 use std::sync::OnceLock;
 
-use wavetap_wire::SESSION_VARIABLE;
+use wavetap_wire::{ASAN_OPTION, SESSION_VARIABLE};
 
-use crate::link;
 use crate::os::{self, c_bytes, c_strings};
+use crate::{link, next_program};
 
 pub type Environment = *const *const c_char;
 
-const PRELOAD: &[u8] = b"LD_PRELOAD=";
-// The work is done on the stack, as a `vfork` child may not allocate. A larger environment goes unchanged.
-const MAX_ENTRIES: usize = 1024;
-const MAX_LIST_BYTES: usize = 2048;
+const LISTS: usize = 3;
 
 struct Needed {
+    agent: CString,
     /// `NAME=value` entries that are added where `NAME` is missing.
     settings: Vec<CString>,
     /// Colon-separated lists, each as `NAME=` and the item that it must have.
-    lists: Vec<(&'static [u8], Vec<u8>)>,
+    lists: [(&'static [u8], Vec<u8>); LISTS],
 }
 
 static NEEDED: OnceLock<Needed> = OnceLock::new();
@@ -38,15 +36,25 @@ pub fn remember() {
     // The `roctx` module is unpacked beside the agent.
     let folder =
         agent.iter().rposition(|&byte| byte == b'/').and_then(|slash| agent.get(..slash)).unwrap_or(b".");
-    let lists = vec![(PRELOAD, agent.to_vec()), (b"PYTHONPATH=", [folder, b"/python"].concat())];
-    let _ = NEEDED.set(Needed { settings, lists });
+    let lists = [
+        (&b"LD_PRELOAD="[..], agent.to_vec()),
+        (b"PYTHONPATH=", [folder, b"/python"].concat()),
+        (b"ASAN_OPTIONS=", ASAN_OPTION.into()),
+    ];
+    let _ = NEEDED.set(Needed { agent: CString::new(agent).unwrap_or_default(), settings, lists });
 }
 
-/// Calls `start` with `given`, to which our variables have been added if it lacks them.
+/// Calls `start` with `given`, to which our variables have been added if it lacks them. For a program that
+/// would reject the agent, that is taken out instead. With `search`, `file` is looked for on `PATH`.
 ///
 /// # Safety
-/// `given` must be null or a null-ended array of C strings.
-pub unsafe fn with_ours<R>(given: Environment, start: impl FnOnce(Environment) -> R) -> R {
+/// `file` must be null or a C string, and `given` null or a null-ended array of them.
+pub unsafe fn with_ours<R>(
+    file: *const c_char,
+    search: bool,
+    given: Environment,
+    start: impl FnOnce(Environment) -> R,
+) -> R {
     // SAFETY: the caller's promise.
     let entries = unsafe { entries_of(given) };
     let Some(needed) = NEEDED.get().filter(|_| link::is_wanted()) else { return start(given) };
@@ -56,11 +64,23 @@ pub unsafe fn with_ours<R>(given: Environment, start: impl FnOnce(Environment) -
     let foreign = session.is_some_and(|session| Some(session) != link::session_text().map(str::as_bytes));
     let lacks_setting = needed.settings.iter().any(|setting| !sets(entries.clone(), setting.to_bytes()));
     let lacks_item = needed.lists.iter().any(|(name, item)| !lists(entries.clone(), name, item));
-    if foreign || !(lacks_setting || lacks_item) {
-        start(given)
-    } else {
-        // SAFETY: the caller's promise.
-        unsafe { extend(given, needed, start) }
+    // SAFETY: the caller's promise.
+    let preload = foreign || unsafe { next_program::admits_agent(file, search, &needed.agent) };
+    if foreign || (preload && !lacks_setting && !lacks_item) {
+        return start(given);
+    }
+    // The work is done on the stack, as a `vfork` child may not allocate. A signal handler's stack is small.
+    let room = |(name, item): &(&[u8], Vec<u8>)| {
+        item.len() + entries.clone().find(|entry| entry.starts_with(name)).unwrap_or(name).len() + 2
+    };
+    let small = entries.clone().count() < 100 && needed.lists.iter().all(|list| room(list) < 384);
+    // SAFETY: the caller's promise.
+    unsafe {
+        if small {
+            rewrite::<112, 384, R>(given, needed, preload, start)
+        } else {
+            rewrite::<4096, 8192, R>(given, needed, preload, start)
+        }
     }
 }
 
@@ -81,30 +101,45 @@ fn lists<'a>(mut entries: impl Iterator<Item = &'a [u8]>, name: &[u8], item: &[u
     list.split(|&byte| byte == b':' || byte == b' ').any(|listed| listed == item)
 }
 
+/// What does not fit goes unchanged.
+///
 /// # Safety
 /// As for `with_ours`.
 #[inline(never)]
-unsafe fn extend<R>(given: Environment, needed: &Needed, start: impl FnOnce(Environment) -> R) -> R {
-    let mut joined = [[0u8; MAX_LIST_BYTES]; 2];
+unsafe fn rewrite<const MAX_ENTRIES: usize, const MAX_LIST_BYTES: usize, R>(
+    given: Environment,
+    needed: &Needed,
+    preload: bool,
+    start: impl FnOnce(Environment) -> R,
+) -> R {
+    let mut joined = [[0u8; MAX_LIST_BYTES]; LISTS];
     // SAFETY: the caller's promise.
     let entries = unsafe { entries_of(given) };
     for ((name, item), buffer) in needed.lists.iter().zip(&mut joined) {
         let old = entries.clone().find_map(|entry| entry.strip_prefix(*name)).unwrap_or_default();
-        let parts: [&[u8]; 4] = [name, old, if old.is_empty() { b"" } else { b":" }, item];
-        if !lists(entries.clone(), name, item)
-            && parts.iter().map(|part| part.len()).sum::<usize>() < MAX_LIST_BYTES
-        {
-            buffer.iter_mut().zip(parts.into_iter().flatten()).for_each(|(to, from)| *to = *from);
+        let wanted = preload || *item != needed.agent.as_bytes();
+        if wanted == lists(entries.clone(), name, item) {
+            continue;
+        }
+        let others = old.split(|&byte| byte == b':').filter(|other| other != item && !old.is_empty());
+        let items = others.chain(wanted.then_some(&item[..])).flat_map(|item| [b":", item]).skip(1);
+        let bytes = [*name].into_iter().chain(items).flatten();
+        if bytes.clone().count() < MAX_LIST_BYTES {
+            buffer.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
         }
     }
-    let new_lists = joined.iter().filter(|buffer| buffer[0] != 0).map(|buffer| &buffer[..]);
+    let new_lists = joined.iter().filter(|buffer| buffer.first() != Some(&0)).map(|buffer| &buffer[..]);
     let kept = entries.clone().filter(|entry| !sets(new_lists.clone(), entry) || !entry.contains(&b'='));
     let new_settings = needed.settings.iter().map(|setting| setting.to_bytes());
     let mut all =
         kept.chain(new_lists.clone()).chain(new_settings.filter(|setting| !sets(entries.clone(), setting)));
 
     // Each entry, whichever of the three kinds it is, has a NUL after it.
-    let mut pointers = [std::ptr::null::<c_char>(); MAX_ENTRIES + 1];
-    pointers.iter_mut().take(MAX_ENTRIES).zip(&mut all).for_each(|(to, entry)| *to = entry.as_ptr().cast());
+    let mut pointers = [std::ptr::null::<c_char>(); MAX_ENTRIES];
+    pointers
+        .iter_mut()
+        .take(MAX_ENTRIES - 1)
+        .zip(&mut all)
+        .for_each(|(to, entry)| *to = entry.as_ptr().cast());
     if all.next().is_some() { start(given) } else { start(pointers.as_ptr()) }
 }

@@ -11,6 +11,7 @@ mod environment;
 mod lifecycle;
 mod link;
 mod markers;
+mod next_program;
 mod nvtx;
 mod os;
 mod roctx;

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::pid_t;
 
 use crate::environment::{self, Environment, with_ours};
-use crate::os::{Hidden, KeepErrno, own_pid};
+use crate::os::{Hidden, KeepErrno, c_strings, own_pid};
 use crate::{cuda, link, thread};
 
 type Arguments = *const *const c_char;
@@ -29,9 +29,6 @@ static KILL: Hidden = Hidden::new(c"kill");
 static EXECVE: Hidden = Hidden::new(c"execve");
 static EXECVPE: Hidden = Hidden::new(c"execvpe");
 static FEXECVE: Hidden = Hidden::new(c"fexecve");
-static EXECL: Hidden = Hidden::new(c"execl");
-static EXECLE: Hidden = Hidden::new(c"execle");
-static EXECLP: Hidden = Hidden::new(c"execlp");
 static SPAWN: Hidden = Hidden::new(c"posix_spawn");
 static SPAWNP: Hidden = Hidden::new(c"posix_spawnp");
 
@@ -41,20 +38,20 @@ unsafe extern "C" {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn(c_int, Arguments) = on_load;
+static ON_LOAD: extern "C" fn() = on_load;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static ON_UNLOAD: extern "C" fn() = note_exit;
 
-extern "C" fn on_load(_count: c_int, arguments: Arguments) {
+extern "C" fn on_load() {
     let _errno = KeepErrno::new();
     // Looked up now, since `dlsym` is not safe in a signal handler or after a fork.
-    for function in [&EXIT, &KILL, &EXECVE, &EXECVPE, &FEXECVE, &EXECL, &EXECLE, &EXECLP, &SPAWN, &SPAWNP] {
+    for function in [&EXIT, &KILL, &EXECVE, &EXECVPE, &FEXECVE, &SPAWN, &SPAWNP] {
         function.address();
     }
     thread::exit_key();
-    link::start(arguments);
+    link::start();
     environment::remember();
 }
 
@@ -110,7 +107,7 @@ unsafe fn exec(function: &Hidden, file: *const c_char, arguments: Arguments, giv
     cuda::drain();
     // SAFETY: both callers' functions have this type, and the arguments are the program's own.
     unsafe {
-        with_ours(given, |ours| {
+        with_ours(file, std::ptr::eq(function, &EXECVPE), given, |ours| {
             function.get::<Exec>().map_or_else(unsupported, |exec| exec(file, arguments, ours))
         })
     }
@@ -146,12 +143,14 @@ unsafe extern "C" fn fexecve(file: c_int, arguments: Arguments, given: Environme
     // SAFETY: the type and contract of `fexecve`.
     unsafe {
         let exec = FEXECVE.get::<unsafe extern "C" fn(c_int, Arguments, Environment) -> c_int>();
-        with_ours(given, |ours| exec.map_or_else(unsupported, |exec| exec(file, arguments, ours)))
+        with_ours(std::ptr::null(), false, given, |ours| {
+            exec.map_or_else(unsupported, |exec| exec(file, arguments, ours))
+        })
     }
 }
 
 macro_rules! spawn_wrapper {
-    ($name:ident, $hidden:ident) => {
+    ($name:ident, $hidden:ident, search: $search:literal) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(
             pid: *mut pid_t,
@@ -164,41 +163,44 @@ macro_rules! spawn_wrapper {
             // SAFETY: the type and contract of `posix_spawn`.
             unsafe {
                 let Some(spawn) = $hidden.get::<Spawn>() else { return libc::ENOSYS };
-                with_ours(given, |ours| spawn(pid, file, actions, attributes, arguments, ours))
+                with_ours(file, $search, given, |ours| spawn(pid, file, actions, attributes, arguments, ours))
             }
         }
     };
 }
 
-spawn_wrapper!(posix_spawn, SPAWN);
-spawn_wrapper!(posix_spawnp, SPAWNP);
+spawn_wrapper!(posix_spawn, SPAWN, search: false);
+spawn_wrapper!(posix_spawnp, SPAWNP, search: true);
 
-extern "C" fn before_variadic_exec(function: &Hidden) -> *mut c_void {
-    cuda::drain();
-    function.address()
+unsafe extern "C" fn exec_with_listed_environment(path: *const c_char, list: Arguments) -> c_int {
+    // SAFETY: the contract of `execle`, whose environment follows the null that ends the arguments.
+    unsafe { execve(path, list, *list.add(c_strings(list).count() + 1).cast()) }
 }
 
-/// Rust cannot define a variadic function, so these keep the argument registers and jump to the real one.
-macro_rules! variadic_exec_wrapper {
-    ($name:ident, $hidden:ident) => {
-        // SAFETY: seven pushes align the stack for the call, and all are popped before the jump.
+/// Rust cannot define a variadic function. These put the five arguments that came in registers in front of
+/// those on the stack, which makes the array that `$with_array` takes.
+macro_rules! list_exec_wrapper {
+    ($name:ident, $with_array:ident) => {
+        // SAFETY: one pop and six pushes align the stack for the call, and all are undone before the return.
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
             naked_asm!(
-                "push rax; push rdi; push rsi; push rdx; push rcx; push r8; push r9",
-                "lea rdi, [rip + {hidden}]",
-                "call {before}",
-                "mov r11, rax",
-                "pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi; pop rax",
-                "jmp r11",
-                hidden = sym $hidden,
-                before = sym before_variadic_exec,
+                "pop r11",
+                "push r9; push r8; push rcx; push rdx; push rsi",
+                "mov rsi, rsp",
+                "push r11",
+                "call {with_array}",
+                "pop r11",
+                "add rsp, 40",
+                "push r11",
+                "ret",
+                with_array = sym $with_array,
             )
         }
     };
 }
 
-variadic_exec_wrapper!(execl, EXECL);
-variadic_exec_wrapper!(execle, EXECLE);
-variadic_exec_wrapper!(execlp, EXECLP);
+list_exec_wrapper!(execl, execv);
+list_exec_wrapper!(execlp, execvp);
+list_exec_wrapper!(execle, exec_with_listed_environment);

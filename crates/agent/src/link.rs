@@ -1,16 +1,16 @@
 //! This process's tie to the collector: the session's settings and the shared segment.
 
-use std::ffi::c_char;
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::time::Duration;
 
-use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
@@ -39,7 +39,9 @@ static STATE: ForkLocal = ForkLocal(AtomicUsize::new(UNCONNECTED));
 static SEGMENT_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// In a child that has not connected yet, this is still its parent's.
 static LATEST_HEADER: AtomicPtr<Header> = AtomicPtr::new(null_mut());
-static ARGUMENTS: AtomicPtr<*const c_char> = AtomicPtr::new(null_mut());
+static FIRST_STDERR: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+/// Whether the whole process is paused, which its forked children inherit.
+pub static PAUSED: AtomicBool = AtomicBool::new(false);
 static STARTED_BY_COLLECTOR: AtomicBool = AtomicBool::new(false);
 
 /// Read once, since the program may later clear its environment.
@@ -54,14 +56,14 @@ pub fn session_text() -> Option<&'static str> {
 }
 
 /// Runs once, as the library is loaded.
-pub fn start(arguments: *const *const c_char) {
+pub fn start() {
     extern "C" fn forget_parent() {
         STATE.0.store(UNCONNECTED, Relaxed);
         STARTED_BY_COLLECTOR.store(false, Relaxed);
     }
 
     let Some(session) = session() else { return };
-    ARGUMENTS.store(arguments.cast_mut(), Relaxed);
+    FIRST_STDERR.get_or_init(stderr_identity);
     STARTED_BY_COLLECTOR.store(Pid::as_raw(getppid()) as u32 == session.collector_pid, Relaxed);
     // SAFETY: the page holds only `STATE`, for which zero is a valid value. The handler, which serves
     // kernels without this advice, only stores to atomics.
@@ -81,6 +83,12 @@ pub fn state() -> usize {
 /// The segment of this very process, without connecting. A `vfork` child, which shares our memory, has none.
 pub fn own_segment() -> Option<Segment<'static>> {
     segment_at(STATE.0.load(Acquire)).filter(|segment| segment.header.own_pid.load(Relaxed) == own_pid())
+}
+
+/// This process's header or, in a child that has not connected, its parent's.
+pub fn nearest_header() -> Option<&'static Header> {
+    // SAFETY: null, or the header of a segment that is never unmapped.
+    unsafe { LATEST_HEADER.load(Relaxed).as_ref() }
 }
 
 /// The segment, connecting first if need be; `None` when nothing is being recorded.
@@ -114,10 +122,27 @@ pub fn check_collector() -> bool {
     if refused && STATE.0.swap(OFF, Relaxed) > OFF {
         let message = b"wavetap: the collector died; the program runs on unprofiled. \
             `wavetap analyze` opens what was recorded until then.\n";
-        // SAFETY: the descriptor is only written to; if the program closed it, the write fails.
-        let _ = rustix::io::write(unsafe { std::os::fd::BorrowedFd::borrow_raw(2) }, message);
+        say(message);
     }
     !refused
+}
+
+// SAFETY: if the program has closed it, calls on it fail and do nothing else.
+const STDERR: BorrowedFd = unsafe { BorrowedFd::borrow_raw(2) };
+
+fn stderr_identity() -> Option<(u64, u64)> {
+    rustix::fs::fstat(STDERR).ok().map(|file| (file.st_dev, file.st_ino))
+}
+
+/// Not if descriptor 2 has become one of the program's own files, or a write would block or raise SIGPIPE.
+fn say(message: &[u8]) {
+    let mut watched = [PollFd::from_borrowed_fd(STDERR, PollFlags::OUT)];
+    let polled = rustix::event::poll(&mut watched, Some(&Default::default()));
+    let [watched] = watched;
+    if polled.is_ok() && watched.revents() == PollFlags::OUT && FIRST_STDERR.get() == Some(&stderr_identity())
+    {
+        let _ = rustix::io::write(STDERR, message);
+    }
 }
 
 /// Whether the collector started this process and is no longer its parent.
@@ -149,8 +174,7 @@ fn connect(session: &Session) -> usize {
         }
         Ok(None) => OFF,
         Err(_) => {
-            // SAFETY: null, or the header of a segment that is never unmapped.
-            if let Some(parent) = unsafe { LATEST_HEADER.load(Relaxed).as_ref() } {
+            if let Some(parent) = nearest_header() {
                 parent.unreachable_children.fetch_add(1, Relaxed);
             }
             OFF
@@ -210,22 +234,28 @@ fn map_segment() -> Result<(OwnedFd, Segment<'static>)> {
 /// The process may be gone before the collector could look it up, so it describes itself.
 fn describe_process(session: &Session, header: &Header) {
     header.start_stamp.store(session.clock.now().0, Relaxed);
+    header.starts_paused.store(PAUSED.load(Relaxed).into(), Relaxed);
     header.own_pid.store(own_pid(), Relaxed);
     header.parent_pid.store(Pid::as_raw(getppid()) as u32, Relaxed);
 
     let mut room = header.identity.iter();
     let mut append = |parts: &[&[u8]]| {
-        let bytes = parts.iter().copied().flatten().chain(&[0]);
+        let bytes = parts.iter().copied().flatten();
         bytes.zip(&mut room).for_each(|(&byte, place)| place.store(byte, Relaxed));
     };
     for name in RECORDED_VARIABLES {
         if let Some(value) = os::variable(name) {
-            append(&[name.to_bytes(), b"=", value]);
+            append(&[name.to_bytes(), b"=", value, b"\0"]);
             header.variable_count.fetch_add(1, Relaxed);
         }
     }
-    // SAFETY: this is null or `argv`, which lives as long as the process.
-    unsafe { os::c_strings(ARGUMENTS.load(Relaxed)).for_each(|argument| append(&[os::c_bytes(argument)])) };
+    if let Ok(file) = rustix::fs::open(c"/proc/self/cmdline", OFlags::CLOEXEC, Mode::empty()) {
+        let mut part = [0; 512];
+        for _ in 0..header.identity.len() / part.len() {
+            let Ok(count @ 1..) = rustix::io::read(&file, &mut part) else { break };
+            append(&[part.get(..count).unwrap_or_default()]);
+        }
+    }
     header.identity_len.store((header.identity.len() - room.len()) as u32, Relaxed);
 }
 

@@ -97,5 +97,8 @@ pub fn name_thread(tid: u32, name: &[u8]) {
 
 /// A `tid` of zero means every thread of the process.
 pub fn set_paused(tid: u64, paused: bool) {
-    thread::write(0, |writer| writer.close(Head::new(Kind::Pause, paused.into()), &[tid]));
+    thread::write(0, |writer| writer.insist(Head::new(Kind::Pause, paused.into()), &[tid]));
+    if tid == 0 {
+        crate::link::PAUSED.store(paused, Relaxed);
+    }
 }

@@ -21,12 +21,18 @@ pub struct Nesting {
     pub unstored: u64,
 }
 
+/// The outermost GPU call that is under way.
+pub struct OpenCall {
+    /// Zero if there is none.
+    pub correlation: u64,
+    pub trivial: bool,
+}
+
 /// Mapped rather than thread-local, since thread-local bytes come out of every thread's stack.
 /// All zeroes is its first state.
 #[repr(C)]
 pub struct Thread {
-    /// The correlation id of the outermost open GPU call, or zero.
-    pub open_call: u64,
+    pub open_call: OpenCall,
     pub lanes: [Nesting; 256],
     pub writer: Writer,
 }

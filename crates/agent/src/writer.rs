@@ -95,6 +95,18 @@ impl Writer {
         }
     }
 
+    /// Stores a record that changes the meaning of others, going past the backlog's limit if need be.
+    pub fn insist(&mut self, head: Head, payload: &[u64]) {
+        let stamp = self.clock().now();
+        let stored = self.put_at(head, stamp, payload)
+            || self.append(head, stamp, payload)
+            || (link::segment().is_some_and(|segment| self.try_next_chunk(segment, u32::MAX))
+                && self.append(head, stamp, payload));
+        if !stored {
+            dropped(head.kind);
+        }
+    }
+
     pub fn put_at(&mut self, head: Head, stamp: Stamp, payload: &[u64]) -> bool {
         self.make_room(payload.len()) && self.append(head, stamp, payload)
     }
@@ -193,7 +205,10 @@ impl Writer {
                 return false;
             }
             let now = boot_time_ns();
-            self.starved = session.lossy || now > *deadline.get_or_insert(now + WAIT_LIMIT.as_nanos() as u64);
+            // With no backlog, all chunks are held by living threads, and waiting would free none.
+            self.starved = session.lossy
+                || segment.backlog() == 0 && self.chunk.is_none()
+                || now > *deadline.get_or_insert(now + WAIT_LIMIT.as_nanos() as u64);
             if self.starved {
                 link::check_collector();
                 return false;
@@ -210,7 +225,10 @@ impl Writer {
         }
         // SAFETY: it takes no arguments, and fails only on kernels that glibc does not run on.
         let core = unsafe { libc::sched_getcpu() } as u32;
-        let Some(fresh) = segment.claim(self.chunk.map_or_else(own_tid, Chunk::tid), core) else {
+        // New threads leave some chunks to those that are already writing.
+        let usable = segment.chunks.len() - if self.chunk.is_none() { segment.chunks.len() / 8 } else { 0 };
+        let usable = Segment { chunks: segment.chunks.get(..usable).unwrap_or_default(), ..segment };
+        let Some(fresh) = usable.claim(self.chunk.map_or_else(own_tid, Chunk::tid), core) else {
             return false;
         };
         if let Some(full) = self.chunk.replace(fresh) {

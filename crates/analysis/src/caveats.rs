@@ -29,9 +29,10 @@ pub fn losses(catalog: &Catalog) -> Lost {
 
 fn explain(cause: LossCause, count: u64) -> String {
     let (noun, why) = match cause {
-        LossCause::BufferFull => {
-            ("event", "the buffer was full. Raise --buffer-size, leave out --lossy, or trace less")
-        }
+        LossCause::BufferFull => (
+            "event",
+            "the buffer was full. Raise --buffer-size or trace less; without --lossy, the program waits for room",
+        ),
         LossCause::Interrupted => {
             ("event", "a signal handler emitted them while its thread was storing another")
         }
@@ -43,8 +44,8 @@ fn explain(cause: LossCause, count: u64) -> String {
             ("GPU record", "the work had not finished at the end. Synchronize before exit")
         }
         LossCause::MissingWork => (
-            "launch",
-            "no GPU record came, as when a process is killed or another profiler takes the GPU data",
+            "GPU record",
+            "none came for these launches or copies, as when a process is killed or another profiler takes over",
         ),
         LossCause::DamagedMemory => ("event", "or more, since the program wrote over wavetap's buffer"),
         LossCause::DamagedJournal => ("event", "their part of the journal is damaged"),

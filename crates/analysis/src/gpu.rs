@@ -91,10 +91,13 @@ impl GpuTotals {
     }
 
     pub fn paging(&mut self, paging: &Paging) {
-        let UnifiedMemory { cpu_faults, gpu_faults, migrations } = &mut self.unified_memory;
+        let UnifiedMemory { cpu_faults, gpu_faults, gpu_fault_ns, migrations } = &mut self.unified_memory;
         match paging.kind {
             PagingKind::CpuFault => *cpu_faults = cpu_faults.saturating_add(paging.amount),
-            PagingKind::GpuFault => *gpu_faults = gpu_faults.saturating_add(paging.amount),
+            PagingKind::GpuFault => {
+                *gpu_faults = gpu_faults.saturating_add(paging.amount);
+                *gpu_fault_ns = gpu_fault_ns.saturating_add(paging.span.nanoseconds());
+            }
             _ => migrations.add(paging.span.nanoseconds(), paging.amount),
         }
     }

@@ -191,6 +191,7 @@ pub struct Allocations {
 pub struct UnifiedMemory {
     pub cpu_faults: u64,
     pub gpu_faults: u64,
+    pub gpu_fault_ns: u64,
     pub migrations: Transfers,
 }
 

@@ -8,7 +8,7 @@ pub enum Error {
     #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
 
-    #[error("cannot write {}: {cause}. Free some space or choose another folder with -o", path.display())]
+    #[error("cannot write {}: {cause}. Choose another folder with -o, or free some space if the disk is full", path.display())]
     Write { path: PathBuf, cause: io::Error },
 
     #[error("{} holds no recording (*.wtap). Give the folder or file that `wavetap run` named", .0.display())]

@@ -29,13 +29,21 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// A journal that is given twice, or with a copy of itself, counts once.
+    /// A journal that is given twice, or with a copy of itself, counts once. One that holds nothing is
+    /// left out with a warning, if others do hold something.
     pub fn open(paths: &[PathBuf]) -> Result<Recording> {
         let mut recording = Recording::default();
+        let mut first_failure = None;
         for path in paths {
-            recording.add(path, Box::new(File::open(path).map_err(Error::reading(path))?))?;
+            match recording.add(path, Box::new(File::open(path).map_err(Error::reading(path))?)) {
+                Err(error @ (Error::Empty(_) | Error::DamagedStart(_) | Error::NotJournal(_))) => {
+                    recording.warn(format!("Left out: {error}."));
+                    first_failure.get_or_insert(error);
+                }
+                outcome => outcome?,
+            }
         }
-        Ok(recording)
+        first_failure.filter(|_| recording.sources.is_empty()).map_or(Ok(recording), Err)
     }
 
     /// Reads the journal at `path` from `input`, which may wait for the file to grow.

@@ -1,5 +1,6 @@
 //! Which launch this wavetap belongs to, and its rank there.
 
+use std::ffi::OsStr;
 use std::hash::{BuildHasher, Hasher, RandomState};
 
 use wavetap_wire::RECORDED_VARIABLES;
@@ -12,7 +13,7 @@ pub fn rank(variable: impl Fn(&str) -> Option<String>) -> Option<u32> {
 }
 
 /// The same for all ranks of a launch, and new for anything else. It is a hash, as launchers' ids can be secrets.
-pub fn id(variable: impl Fn(&str) -> Option<String>) -> String {
+pub fn id(variable: impl Fn(&str) -> Option<String>, program: &OsStr) -> String {
     const LAUNCHERS: [&[&str]; 6] = [
         &["WAVETAP_JOB_ID"],
         &["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"],
@@ -24,8 +25,10 @@ pub fn id(variable: impl Fn(&str) -> Option<String>) -> String {
     let values = |names: &&[&str]| names.iter().map(|name| variable(name)).collect::<Option<Vec<_>>>();
     let hash = match LAUNCHERS.iter().find_map(values) {
         Some(values) if rank(&variable).is_some() => xxh3_64(values.join("\n").as_bytes()),
-        // Other launchers start all ranks of a host from one parent.
-        None if rank(&variable).is_some() => xxh3_64(&std::os::unix::process::parent_id().to_le_bytes()),
+        // Other launchers start all ranks of a host from one parent, and with one program.
+        None if rank(&variable).is_some() => {
+            xxh3_64(format!("{} {program:?}", std::os::unix::process::parent_id()).as_bytes())
+        }
         _ => RandomState::new().build_hasher().finish(),
     };
     format!("{hash:016x}")

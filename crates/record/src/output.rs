@@ -1,5 +1,6 @@
 //! The folder that a recording goes to. Nothing in it is overwritten, and two jobs never share it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -38,7 +39,7 @@ pub fn start_journal(folder: Option<&Path>, run: &Run) -> Result<(JournalWriter,
     if earlier.iter().any(in_use) {
         return Err(Error::FolderInUse(folder));
     }
-    set_aside(&folder, &earlier).map_err(unusable(&folder))?;
+    set_aside(&folder, &earlier, &stem(run)).map_err(unusable(&folder))?;
 
     let path = folder.join(format!("{}.{}", stem(run), journal::EXTENSION));
     let file =
@@ -51,9 +52,8 @@ pub fn start_journal(folder: Option<&Path>, run: &Run) -> Result<(JournalWriter,
 /// The program's name, and its rank if it has one.
 fn stem(run: &Run) -> String {
     let program = run.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
-    let plain =
-        |letter: char| if letter.is_ascii_alphanumeric() || "-_.+".contains(letter) { letter } else { '_' };
-    let program: String = program.trim_start_matches('.').chars().take(64).map(plain).collect();
+    let plain = |letter: char| if letter.is_alphanumeric() || "-_.+".contains(letter) { letter } else { '_' };
+    let program: String = program.trim_start_matches('.').chars().take(48).map(plain).collect();
     program + &run.rank.map(|rank| format!("-rank{rank}")).unwrap_or_default()
 }
 
@@ -87,14 +87,16 @@ fn journals_of_other_jobs(folder: &Path, run: &Run) -> io::Result<Vec<PathBuf>> 
     Ok(found.into_iter().filter(|(_, rank)| rerun || rank.is_none()).map(|(path, _)| path).collect())
 }
 
-fn set_aside(folder: &Path, journals: &[PathBuf]) -> io::Result<()> {
-    if journals.is_empty() {
+/// Moves the journals, their exports, and any file that the new recording's exports would replace.
+fn set_aside(folder: &Path, journals: &[PathBuf], new_stem: &str) -> io::Result<()> {
+    let merged = (!journals.is_empty()).then_some(Format::MERGED_STEM);
+    let stems =
+        journals.iter().filter_map(|journal| journal.file_stem()?.to_str()).chain(merged).chain([new_stem]);
+    let exports = stems.flat_map(|stem| Format::ALL.map(|format| folder.join(format.file_name(stem))));
+    let files: BTreeSet<_> = exports.filter(|path| path.exists()).chain(journals.iter().cloned()).collect();
+    if files.is_empty() {
         return Ok(());
     }
     let previous = create_dated_folder(&folder.join(PREVIOUS_FOLDER))?;
-    let stems =
-        journals.iter().filter_map(|journal| journal.file_stem()?.to_str()).chain([Format::MERGED_STEM]);
-    let exports = stems.flat_map(|stem| Format::ALL.map(|format| folder.join(format.file_name(stem))));
-    let mut files = exports.filter(|path| path.exists()).chain(journals.iter().cloned());
-    files.try_for_each(|path| fs::rename(&path, previous.join(path.file_name().unwrap_or_default())))
+    files.iter().try_for_each(|path| fs::rename(path, previous.join(path.file_name().unwrap_or_default())))
 }

@@ -1,35 +1,23 @@
 //! Finds the user's program, sees whether the agent can enter it, and starts it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-use object::elf::{EM_X86_64, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader};
-use object::{Endianness, FileKind};
 use rustix::fs::Access;
-use wavetap_wire::{SESSION_VARIABLE, Session};
+use wavetap_wire::{ASAN_OPTION, Obstacle, SESSION_VARIABLE, Session};
 
 use crate::signals::Inherited;
 use crate::{Error, Installation, Result};
 
-#[derive(Clone, Copy, PartialEq)]
-enum Obstacle {
-    Static,
-    SetId,
-    /// Its loader would complain of the agent, or refuse to start.
-    Foreign,
-}
-
 pub struct Program {
     path: PathBuf,
-    /// With the file that has it, which is the interpreter for a script.
-    obstacle: Option<(Obstacle, PathBuf)>,
+    obstacle: Option<Obstacle>,
 }
 
 impl Program {
@@ -44,7 +32,10 @@ impl Program {
         };
         let runnable = |path: &&PathBuf| path.is_file() && rustix::fs::access(*path, Access::EXEC_OK).is_ok();
         match (candidates.iter().find(runnable), candidates.iter().find(|path| path.exists())) {
-            (Some(path), _) => Ok(Program { path: path.clone(), obstacle: obstacle(path, true) }),
+            (Some(path), _) => Ok(Program {
+                path: path.clone(),
+                obstacle: CString::new(path.as_os_str().as_bytes()).ok().and_then(|path| Obstacle::of(&path)),
+            }),
             (_, Some(path)) => {
                 Err(Error::CannotRun { path: path.clone(), cause: io::ErrorKind::PermissionDenied.into() })
             }
@@ -54,20 +45,7 @@ impl Program {
 
     /// Why the program itself will not be recorded, and the remedy.
     pub fn warning(&self) -> Option<String> {
-        let (obstacle, path) = self.obstacle.as_ref()?;
-        let reason = match obstacle {
-            Obstacle::Static => {
-                "is statically linked, so it cannot load the agent and is not recorded. Link it dynamically"
-            }
-            Obstacle::SetId => {
-                "is setuid or setgid, so the loader keeps the agent out and it is not recorded. \
-                Run wavetap as its owner, or use a copy without that bit"
-            }
-            Obstacle::Foreign => {
-                "is not an x86-64 glibc program, so it is not recorded. Build it against glibc"
-            }
-        };
-        Some(format!("{} {reason}.", path.display()))
+        Some(format!("{} {}", self.path.display(), self.obstacle?.explanation()))
     }
 
     pub fn start(
@@ -79,7 +57,7 @@ impl Program {
     ) -> Result<Child> {
         let mut command = Command::new(&self.path);
         command.arg0(&words[0]).args(&words[1..]);
-        if !matches!(self.obstacle, Some((Obstacle::Foreign, _))) {
+        if !self.obstacle.is_some_and(Obstacle::rejects_preload) {
             command.envs(variables(agent, session));
         }
         // SAFETY: `restore` makes only calls that are safe after a fork.
@@ -98,8 +76,7 @@ fn variables(installation: &Installation, session: &Session) -> Vec<(OsString, O
         (OsStr::from_bytes(SESSION_VARIABLE.to_bytes()).into(), session.to_string().into()),
         extended("LD_PRELOAD", agent),
         extended("PYTHONPATH", installation.python_path.as_os_str()),
-        // AddressSanitizer ends a program that has anything preloaded before it.
-        extended("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()),
+        extended("ASAN_OPTIONS", ASAN_OPTION.as_ref()),
         ("NVTX_INJECTION64_PATH".into(), agent.into()),
     ];
     if session.kinds.needs_gpu() {
@@ -108,34 +85,21 @@ fn variables(installation: &Installation, session: &Session) -> Vec<(OsString, O
     variables
 }
 
-fn obstacle(path: &Path, follow_script: bool) -> Option<(Obstacle, PathBuf)> {
-    let mut start = Vec::new();
-    let readable = File::open(path).and_then(|file| file.take(64 * 1024).read_to_end(&mut start)).is_ok();
-    if let Some(line) = start.strip_prefix(b"#!") {
-        let interpreter = line.split(u8::is_ascii_whitespace).find(|word| !word.is_empty())?;
-        return follow_script.then(|| obstacle(OsStr::from_bytes(interpreter).as_ref(), false))?;
-    }
-    let file = path.metadata().ok()?;
-    let (user, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
-    let changes_id = (file.mode() & 0o4000 != 0 && file.uid() != user)
-        || (file.mode() & 0o2000 != 0 && file.gid() != group);
-    let found = if changes_id { Obstacle::SetId } else { readable.then(|| obstacle_in_elf(&start))?? };
-    Some((found, path.into()))
-}
-
-fn obstacle_in_elf(start: &[u8]) -> Option<Obstacle> {
-    if FileKind::parse(start).ok()? == FileKind::Elf32 {
-        return Some(Obstacle::Foreign);
-    }
-    let header = FileHeader64::<Endianness>::parse(start).ok()?;
-    let endian = header.endian().ok()?;
-    let mut loaders =
-        header.program_headers(endian, start).ok()?.iter().map(|part| part.interpreter(endian, start));
-    match loaders.find_map(|loader| loader.transpose()) {
-        _ if header.e_machine(endian) != EM_X86_64 => Some(Obstacle::Foreign),
-        None => Some(Obstacle::Static),
-        Some(loader) => {
-            String::from_utf8_lossy(loader.ok()?).contains("ld-musl").then_some(Obstacle::Foreign)
+/// Lets go of the descriptors that the program inherited, stderr aside, so that its closing one is seen.
+pub fn release_inherited_descriptors() {
+    let (Ok(open), Ok(null)) =
+        (std::fs::read_dir("/proc/self/fd"), File::options().read(true).write(true).open("/dev/null"))
+    else {
+        return;
+    };
+    for descriptor in
+        open.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).filter(|number| *number != 2)
+    {
+        // SAFETY: all of wavetap's own descriptors close on exec, so nothing in it owns one that does not.
+        unsafe {
+            if libc::fcntl(descriptor, libc::F_GETFD) == 0 {
+                libc::dup2(null.as_raw_fd(), descriptor);
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ use wavetap_wire::clock::{Clock, boot_time_ns};
 use wavetap_wire::{CHUNK_BYTES, Session};
 
 use crate::collector::Collector;
-use crate::program::Program;
+use crate::program::{Program, release_inherited_descriptors};
 use crate::signals::Signals;
 use crate::stragglers::Stragglers;
 use crate::{Error, Installation, Result, Settings, Tail, job, output};
@@ -77,7 +77,10 @@ impl Recorder {
             let collector = Collector::new(writer, &run, &session)?;
             Ok((tail, collector, found.start(&settings.command, &installation, &session, signals.inherited)?))
         };
-        let (tail, collector, program) = launch().inspect_err(|_: &Error| _ = fs::remove_file(&journal))?;
+        let (tail, mut collector, program) =
+            launch().inspect_err(|_: &Error| _ = fs::remove_file(&journal))?;
+        release_inherited_descriptors();
+        collector.expected_pid = Some(program.id());
         let (session, warning, wait_for_children) =
             (session.to_string(), found.warning(), settings.wait_for_children);
         Ok(Recorder {
@@ -205,8 +208,7 @@ impl Recorder {
         self.collector.pass(true);
         let unseen = "The program did not load the agent, so it was not recorded. It may be statically linked, have \
             file capabilities, or have ended while it was being loaded.";
-        let unseen =
-            (self.exit.is_some() && !self.collector.has_met(self.program.id())).then(|| unseen.into());
+        let unseen = (self.exit.is_some() && self.collector.expected_pid.is_some()).then(|| unseen.into());
         if let Some(warning) = self.warning.take().or(unseen) {
             self.collector.note(NoteKind::Warning, warning);
         }
@@ -232,7 +234,7 @@ fn describe_run(settings: &Settings) -> Run {
     let after = |time: Timestamp, wait: Duration| time.plus(wait.as_nanos().try_into().unwrap_or(u64::MAX));
     let start = after(started, settings.delay);
     Run {
-        job: job::id(variable),
+        job: job::id(variable, &settings.command[0]),
         rank: job::rank(variable),
         command: settings.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         host: Host { name, system, release, version, machine },

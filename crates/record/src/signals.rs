@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{self, ForkResult, Pid};
 use rustix::pipe::PipeFlags;
 use rustix::process::{Resource, Rlimit};
@@ -19,10 +20,13 @@ use wavetap_model::Exit;
 
 use crate::{Error, Result};
 
-const PASSED_ON: [Signal; 6] =
-    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
+const ASKS_TO_END: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 /// How long the witness has to report a signal that wavetap got.
 const WITNESS_DELAY: Duration = Duration::from_millis(50);
+
+unsafe extern "C" {
+    static program_invocation_name: *mut std::ffi::c_char;
+}
 
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
@@ -57,14 +61,40 @@ impl Inherited {
     }
 }
 
+/// Those that would end wavetap, faults aside. They go by number, since real-time signals have no names.
+fn passed_on() -> SigSet {
+    let others = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGXCPU, libc::SIGVTALRM, libc::SIGPWR];
+    let mut set = *SigSet::empty().as_ref();
+    // SAFETY: the set is initialised, and these are all signals.
+    unsafe {
+        for signal in ASKS_TO_END.into_iter().chain(others).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()) {
+            libc::sigaddset(&mut set, signal);
+        }
+        SigSet::from_sigset_t_unchecked(set)
+    }
+}
+
+fn send(process: Pid, signal: i32) {
+    // SAFETY: it takes two numbers.
+    unsafe { libc::kill(process.as_raw(), signal) };
+}
+
+struct Received {
+    signal: i32,
+    when: Instant,
+    /// The program sent it, to what it takes for its parent.
+    from_program: bool,
+}
+
 pub struct Signals {
     pub inherited: Inherited,
     incoming: SignalFd,
+    suspended_since: Option<Instant>,
     witness: Pid,
     reports: OwnedFd,
     /// Signals that wavetap got and the witness has not reported, and the reverse.
-    unconfirmed: Vec<(Signal, Instant)>,
-    witnessed: Vec<(Signal, Instant)>,
+    unconfirmed: Vec<Received>,
+    witnessed: Vec<(i32, Instant)>,
 }
 
 impl Signals {
@@ -72,7 +102,8 @@ impl Signals {
     pub fn take_over() -> Result<Signals> {
         let start = || -> io::Result<Signals> {
             // With SIGXFSZ blocked, a write past the file size limit fails like any other.
-            let taken: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD, Signal::SIGXFSZ]).collect();
+            let mut taken = passed_on();
+            taken.extend([Signal::SIGCHLD, Signal::SIGXFSZ]);
             let mask = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
             // SAFETY: no handler is installed. If this stayed ignored, the exit status would be thrown away.
             let before = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
@@ -80,6 +111,7 @@ impl Signals {
             Ok(Signals {
                 inherited: Inherited { mask, children_ignored: matches!(before, SigHandler::SigIgn) },
                 incoming: SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
+                suspended_since: None,
                 witness,
                 reports,
                 unconfirmed: Vec::new(),
@@ -98,30 +130,51 @@ impl Signals {
     pub fn relay(&mut self, program: Option<u32>) -> bool {
         let (now, mut asked_to_end) = (Instant::now(), false);
         while let Ok(Some(info)) = self.incoming.read_signal() {
-            if let Some(signal) = PASSED_ON.into_iter().find(|signal| *signal as u32 == info.ssi_signo) {
-                asked_to_end |= !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
-                self.unconfirmed.push((signal, now));
+            let signal = info.ssi_signo as i32;
+            if !matches!(signal, libc::SIGCHLD | libc::SIGXFSZ) {
+                asked_to_end |= ASKS_TO_END.contains(&signal);
+                self.unconfirmed.push(Received {
+                    signal,
+                    when: now,
+                    from_program: program == Some(info.ssi_pid),
+                });
             }
         }
         let mut reported = [0; 64];
         let count = rustix::io::read(&self.reports, &mut reported).unwrap_or(0);
-        self.witnessed.extend(
-            reported[..count].iter().filter_map(|&byte| Some((i32::from(byte).try_into().ok()?, now))),
-        );
+        self.witnessed.extend(reported[..count].iter().map(|&byte| (byte.into(), now)));
 
         let program = program.map(|pid| Pid::from_raw(pid as i32));
-        for (signal, when) in std::mem::take(&mut self.unconfirmed) {
+        for received @ Received { signal, when, from_program } in std::mem::take(&mut self.unconfirmed) {
             let to_group = self.witnessed.iter().any(|(seen, _)| *seen == signal);
             if !to_group && now - when < WITNESS_DELAY {
-                self.unconfirmed.push((signal, when));
+                self.unconfirmed.push(received);
+            } else if from_program && !to_group {
+                send(unistd::getppid(), signal);
             } else if let Some(program) = program
                 && !(to_group && unistd::getpgid(Some(program)) == Ok(unistd::getpgrp()))
             {
-                let _ = signal::kill(program, signal);
+                send(program, signal);
             }
         }
+        program.into_iter().for_each(|program| self.mirror_suspension(program, now));
         self.witnessed.retain(|(_, when)| now - *when < WITNESS_DELAY);
         asked_to_end
+    }
+
+    /// A shell watches only wavetap, so that must stop too when the program suspends itself. The delay keeps
+    /// this from mistaking the moment in which a stopped job is being continued.
+    fn mirror_suspension(&mut self, program: Pid, now: Instant) {
+        let status =
+            waitid(Id::Pid(program), WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT);
+        let is_a_job = unistd::getpgrp() == unistd::getpid();
+        if !is_a_job || !matches!(status, Ok(WaitStatus::Stopped(_, Signal::SIGTSTP))) {
+            self.suspended_since = None;
+        } else if now - *self.suspended_since.get_or_insert(now) > WITNESS_DELAY {
+            self.suspended_since = None;
+            let _ = signal::raise(Signal::SIGTSTP);
+            send(program, libc::SIGCONT);
+        }
     }
 }
 
@@ -134,17 +187,20 @@ impl Drop for Signals {
 
 fn start_witness() -> io::Result<(Pid, OwnedFd)> {
     let (reports, report) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
-    let (watched, parent): (SigSet, _) = (PASSED_ON.into_iter().collect(), unistd::getpid());
-    // SAFETY: the child makes only system calls, and never returns.
+    let (watched, parent) = (SignalFd::with_flags(&passed_on(), SfdFlags::SFD_CLOEXEC)?, unistd::getpid());
+    // SAFETY: there is no other thread yet, and the child never returns.
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }? {
         return Ok((child, reports));
     }
-    // Under this name `pkill wavetap` passes it by, and so counts as sent to wavetap alone.
+    // Under these names `pkill wavetap` passes it by, and so counts as sent to wavetap alone.
+    // SAFETY: this is the child's own copy of its first argument, a C string that nothing else reads.
+    unsafe { program_invocation_name.write_bytes(b' ', libc::strlen(program_invocation_name)) };
     let _ = rustix::thread::set_name(c"signal-witness");
     let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+    crate::program::release_inherited_descriptors();
     while unistd::getppid() == parent {
-        if let Ok(signal) = watched.wait() {
-            let _ = rustix::io::write(&report, &[signal as u8]);
+        if let Ok(Some(info)) = watched.read_signal() {
+            let _ = rustix::io::write(&report, &[info.ssi_signo as u8]);
         }
     }
     // SAFETY: this ends the child without running the parent's exit handlers.

@@ -15,6 +15,7 @@ pub struct Stragglers {
     since: Instant,
     deadline: Option<Instant>,
     announced: bool,
+    interrupted: bool,
 }
 
 impl Stragglers {
@@ -25,6 +26,7 @@ impl Stragglers {
             since,
             deadline: (!wait_for_all).then(|| since + GRACE),
             announced: false,
+            interrupted: false,
         }
     }
 
@@ -37,7 +39,8 @@ impl Stragglers {
     ) -> bool {
         let now = Instant::now();
         if asked_to_end {
-            self.deadline.get_or_insert(now + GRACE);
+            self.deadline = Some(self.deadline.unwrap_or(now + GRACE).min(now + GRACE / 4));
+            self.interrupted = true;
         }
         let late = self.deadline.is_some_and(|deadline| now >= deadline);
         if late || !self.alive.iter().any(|process| process.is_alive()) {
@@ -58,8 +61,8 @@ impl Stragglers {
         let mut names: Vec<_> = self.alive.iter().take(5).map(|process| process.describe()).collect();
         names.extend((self.alive.len() > 5).then(|| "...".into()));
         let (count, names) = (units::counted(self.alive.len() as u64, "process"), names.join(", "));
-        (!self.alive.is_empty()).then(|| {
-            format!("The recording ended with {count} still running: {names}. Use --wait-children to wait.")
-        })
+        let advice = if self.interrupted { "" } else { " Use --wait-children to wait." };
+        (!self.alive.is_empty())
+            .then(|| format!("The recording ended with {count} still running: {names}.{advice}"))
     }
 }

@@ -6,7 +6,13 @@ pub const WIDTH: usize = 100;
 
 /// Names come from the program, and must not be able to move the cursor or recolour the terminal.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|letter| if letter.is_control() { '\u{fffd}' } else { letter }).collect()
+    text.chars()
+        .map(|letter| match letter {
+            '\n' | '\t' => ' ',
+            _ if letter.is_control() => '\u{fffd}',
+            _ => letter,
+        })
+        .collect()
 }
 
 /// At most `width` characters.
@@ -28,7 +34,8 @@ pub fn table(heading: Vec<&str>, rows: Vec<Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(heading);
     for mut row in rows {
-        row[0] = format!("  {}", abridge(&row[0], name_width - 2));
+        row[0] =
+            format!("  {}", abridge(if row[0].is_empty() { "(no name)" } else { &row[0] }, name_width - 2));
         let mut row = Row::from(row);
         row.max_height(1);
         table.add_row(row);

@@ -1,6 +1,7 @@
 //! The report's lists. Each gives nothing when it has no rows.
 
 use wavetap_analysis::{KernelTotal, Report, Timing, Transfers};
+use wavetap_model::NoteKind;
 use wavetap_model::units::{bandwidth, bytes, count, counted, duration, percent};
 
 use crate::layout::table;
@@ -82,7 +83,7 @@ pub fn transfers(report: &Report, limit: usize) -> Option<String> {
     let rows = all.iter().take(limit).map(|(name, Transfers { count: number, total_ns, bytes: moved })| {
         vec![name.clone(), count(*number), duration(*total_ns), bytes(*moved), bandwidth(*moved, *total_ns)]
     });
-    let title = title("Copies", limit, all.len());
+    let title = title("Transfers", limit, all.len());
     (!all.is_empty()).then(|| table(vec![&title, "count", "total", "size", "rate"], rows.collect()))
 }
 
@@ -117,10 +118,12 @@ pub fn counts(report: &Report) -> String {
     ];
     let present = kinds.into_iter().filter(|(number, _)| *number > 0);
     let all = [(report.processes.len() as u64, "process")].into_iter().chain(present);
-    let lost = if report.lost.events == 0 {
-        "nothing lost".into()
-    } else {
-        format!("{} LOST", count(report.lost.events))
+    let warned =
+        report.notes.iter().any(|note| matches!(note.kind, NoteKind::Warning | NoteKind::GpuUnavailable));
+    let lost = match report.lost.events {
+        0 if warned => "see the warning below".into(),
+        0 => "nothing lost".into(),
+        events => format!("{} LOST", count(events)),
     };
     format!("{}; {lost}", all.map(|(number, noun)| counted(number, noun)).collect::<Vec<_>>().join(", "))
 }

@@ -1,5 +1,6 @@
 //! The summary, which fits one screen: what ran, where the time went, what to change, and what is missing.
 
+use nix::sys::signal::Signal;
 use wavetap_analysis::{DeviceUse, Finding, Report};
 use wavetap_model::units::{counted, duration, percent};
 use wavetap_model::{Exit, NoteKind};
@@ -75,7 +76,10 @@ fn overview(report: &Report) -> String {
     let ending = match run.exit {
         Some(Exit::Code(0)) => String::new(),
         Some(Exit::Code(code)) => format!(", exit status {code}"),
-        Some(Exit::Signal(signal)) => format!(", ended by signal {signal}"),
+        Some(Exit::Signal(signal)) => match Signal::try_from(signal) {
+            Ok(name) => format!(", ended by {name}"),
+            Err(_) => format!(", ended by signal {signal}"),
+        },
         None if run.complete => ", still running".into(),
         None => ", cut short".into(),
     };
@@ -135,7 +139,7 @@ fn caveats(report: &Report) -> Option<String> {
         let ranges = counted(report.markers.unfinished, "range");
         lines.push(paragraph(
             "Note: ",
-            &format!("{ranges} had not been closed at the end, and count until then."),
+            &format!("{ranges} never closed. Such a range lasts until its thread or the recording ends."),
         ));
     }
     (!lines.is_empty()).then(|| lines.join("\n"))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, ValueEnum};
+use clap::{Args, Parser, ValueEnum};
 use wavetap_formats::Format;
 use wavetap_record::Kinds;
 
@@ -121,7 +121,7 @@ pub enum OutputFormat {
     /// For ui.perfetto.dev, *_results.pftrace
     #[value(alias = "pftrace")]
     Perfetto,
-    /// Only the journal
+    /// With run, only the journal
     None,
 }
 
@@ -194,5 +194,5 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 /// Exits with status 2.
 pub fn usage_error(message: &str) -> ! {
-    Command::command().error(ErrorKind::InvalidValue, message).exit()
+    clap::Error::raw(ErrorKind::InvalidValue, format!("{message}\n")).exit()
 }

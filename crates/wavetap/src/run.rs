@@ -57,8 +57,16 @@ fn settings(options: cli::Run) -> Settings {
 fn split_if_quoted(command: Vec<OsString>) -> Vec<OsString> {
     let [line] = &command[..] else { return command };
     let Some(line) = line.to_str().filter(|line| !Path::new(line).is_file()) else { return command };
+    let is_operator = |word: &String| {
+        ["|", "||", "&&", "&", ";", "<", ">", ">>", "2>&1"].contains(&word.as_str())
+            && line.split(' ').any(|bare| bare == word)
+    };
     match shlex::split(line) {
-        Some(words) if !words.is_empty() => words.into_iter().map(OsString::from).collect(),
+        Some(words) if words.iter().any(is_operator) => usage_error("CMD needs a shell: use -- sh -c '...'"),
+        Some(words) if !words.is_empty() => {
+            let sets_variable = words[0].split_once('=').is_some_and(|(name, _)| !name.contains('/'));
+            sets_variable.then(|| "env".into()).into_iter().chain(words).map(OsString::from).collect()
+        }
         Some(_) => usage_error("CMD is empty"),
         None => usage_error("CMD has a quote that is not closed"),
     }
@@ -103,6 +111,9 @@ fn record_and_report(recorder: &mut Recorder, formats: &[Format]) {
         }
     }
     drafts.free_space();
+    if !journal.exists() {
+        return say(&format!("{} was moved or deleted during the run.", journal.display()));
+    }
     say(&format!("wrote {}", files.join(", ")));
     if files.len() <= formats.len() {
         say("Not all files were written. `wavetap convert` makes them from the journal.");

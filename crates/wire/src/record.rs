@@ -50,7 +50,7 @@ byte_enum! {
         ThreadEnd,
         /// `tag` is 1 to pause and 0 to resume. The thread's id, or 0 for the whole process.
         Pause,
-        /// `name`; `tag` is a [`CallClass`]; `small` has [`DRIVER_CALL`] and [`EXPECTS_WORK`]. The correlation id.
+        /// `name`; `tag` is a [`CallClass`]; `small` has [`DRIVER_CALL`], [`EXPECTS_WORK`] and [`MAY_GIVE_WORK`]. The correlation id.
         CallEnter,
         /// `tag` is 1 if the call failed. The correlation id.
         CallExit,
@@ -70,6 +70,8 @@ byte_enum! {
         Paging,
         /// How many records the vendor's library dropped.
         VendorLoss,
+        /// A stamp. All work from before it has been reported.
+        Flushed,
         /// `name` is text for the user; `tag` is a [`Notice`].
         Notice,
     }
@@ -88,6 +90,8 @@ pub const MARKER_NAME: u8 = 4;
 pub const DRIVER_CALL: u16 = 1;
 /// The call, if it succeeds, is sure to give a GPU record; the lack of one is a loss.
 pub const EXPECTS_WORK: u16 = 2;
+/// The call usually gives a GPU record. An empty copy, for one, does not.
+pub const MAY_GIVE_WORK: u16 = 4;
 
 /// Ranges nest within a lane, and lanes are independent. Each NVTX domain has one after these two.
 pub const ROCTX_LANE: u8 = 0;

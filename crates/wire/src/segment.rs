@@ -41,6 +41,11 @@ pub struct Header {
     pub interrupted: AtomicU64,
     /// Forked children that had events and could not reach the collector.
     pub unreachable_children: AtomicU64,
+    /// The first `Obstacle` met in starting another program, or zero, and that program's path.
+    pub obstacle: AtomicU8,
+    pub obstructed_program: [AtomicU8; 255],
+    /// Set in a child that was forked while recording was paused.
+    pub starts_paused: AtomicU32,
     /// When the process last began to exit or `exec`; zero if it never did.
     pub exit_stamp: AtomicU64,
     pub start_stamp: AtomicU64,

@@ -9,6 +9,9 @@ use crate::clock::Clock;
 
 pub const SESSION_VARIABLE: &CStr = c"WAVETAP_SESSION";
 
+/// Without this in `ASAN_OPTIONS`, AddressSanitizer ends a program that has the agent preloaded.
+pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
+
 /// The only variables that a recording keeps, since an environment holds secrets.
 /// Those that name a rank come first, the most specific launcher leading.
 pub const RECORDED_VARIABLES: [&CStr; 12] = [

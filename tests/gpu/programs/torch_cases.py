@@ -48,6 +48,8 @@ def compiled():
 
 def own_profiler():
     launch(100)
+    if sys.argv[2:] == ["wait"]:
+        input()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         launch(30)
         torch.cuda.synchronize()

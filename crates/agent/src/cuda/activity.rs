@@ -146,7 +146,7 @@ fn store_paging(writer: &mut Writer, record: &layouts::UnifiedMemory) {
     // A fault on the CPU has no end, and its value is the program counter.
     let (kind, end, amount, device) = match record.counter {
         unified::CPU_FAULT => (PagingKind::CpuFault, start, 1, 0),
-        unified::GPU_FAULT => (PagingKind::GpuFault, end, value, destination),
+        unified::GPU_FAULT => (PagingKind::GpuFault, end, value, source),
         unified::TO_DEVICE => (PagingKind::MigrateToDevice, end, value, destination),
         unified::TO_HOST => (PagingKind::MigrateToHost, end, value, source),
         unified::TO_PEER => (PagingKind::MigrateToPeer, end, value, destination),

@@ -44,8 +44,10 @@ pub fn flush(tracer: &Tracer) {
 }
 
 pub fn flush_forced(tracer: &Tracer) {
+    let began = tracer.session.clock.now();
     // SAFETY: as in `flush`.
     unsafe { (tracer.cupti.flush)(FLUSH_FORCED) };
+    thread::write(0, |writer| writer.insist(Head::new(Kind::Flushed, 0), &[began.0]));
 }
 
 /// Lets the collector map CUPTI's clock onto ours, whatever its offset and drift.
@@ -93,7 +95,7 @@ pub unsafe extern "C" fn on_completed(
             (tracer.cupti.dropped_records)(context, stream, &mut dropped);
         }
         if dropped != 0 {
-            writer.close(Head::new(Kind::VendorLoss, 0), &[dropped as u64]);
+            writer.insist(Head::new(Kind::VendorLoss, 0), &[dropped as u64]);
         }
     });
     // SAFETY: the buffer is one of ours from `calloc`, and CUPTI is done with it.

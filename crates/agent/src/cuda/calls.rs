@@ -5,12 +5,12 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use wavetap_wire::Kinds;
-use wavetap_wire::record::{CallClass, DRIVER_CALL, EXPECTS_WORK, Head, Kind};
+use wavetap_wire::record::{CallClass, DRIVER_CALL, EXPECTS_WORK, Head, Kind, MAY_GIVE_WORK};
 
 use super::layouts::{CALL_ENTER, CallData, SUCCESS, domain};
 use super::library::Cupti;
 use crate::os::c_bytes;
-use crate::thread::{self, Thread};
+use crate::thread::{self, OpenCall, Thread};
 use crate::writer::Text;
 
 /// CUPTI 13.5 has under 1,000 ids in either domain.
@@ -24,6 +24,8 @@ enum Role {
     Plain,
     /// Always gives a kernel record, unless it is captured.
     RunsKernel,
+    /// Usually gives a copy's or a memset's record, unless it is captured.
+    MovesData,
     BeginsCapture,
     EndsCapture,
 }
@@ -81,12 +83,15 @@ impl CallTable {
     }
 
     pub fn traced_calls(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.select(|function| function.traced && matches!(function.role, Role::Plain | Role::RunsKernel))
+        self.select(|function| {
+            function.traced && matches!(function.role, Role::Plain | Role::RunsKernel | Role::MovesData)
+        })
     }
 }
 
-/// `cudaMemcpy_ptds_v7000` and `cuMemAlloc_v2` as the programmer wrote them.
+/// `cudaMemcpy_ptds_v7000`, `cuMemAlloc_v2` and `__cudaLaunchKernel` as the programmer wrote them.
 fn plain_name(name: &str) -> &str {
+    let name = name.trim_start_matches('_');
     let end = ["_v", "_pts", "_ptd"].iter().filter_map(|suffix| name.find(suffix)).min();
     end.and_then(|end| name.get(..end)).unwrap_or(name)
 }
@@ -120,6 +125,8 @@ fn describe(name: &'static str, kinds: Kinds) -> Function {
     let role =
         if starts(&["LaunchKernel", "LaunchCooperativeKernel", "GraphLaunch"]) && kinds.has(Kinds::KERNELS) {
             Role::RunsKernel
+        } else if starts(&["Memcpy", "Memset"]) && kinds.has(Kinds::COPIES) {
+            Role::MovesData
         } else if starts(&["StreamBeginCapture"]) {
             Role::BeginsCapture
         } else if starts(&["StreamEndCapture"]) {
@@ -155,16 +162,20 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) {
     if call.site == CALL_ENTER {
         *state = 0;
         thread::with(1, |Thread { open_call, writer, .. }| {
-            // The driver call inside a runtime call is the same call again.
-            if *open_call == correlation {
+            // The driver call inside a runtime call is the same call again, unless only it is known to do work.
+            let trivial = function.class == CallClass::Other;
+            if open_call.correlation == correlation && (trivial || !open_call.trivial) {
                 return;
             }
-            if *open_call == 0 {
-                (*open_call, *state) = (correlation, OUTERMOST);
+            if open_call.correlation == 0 {
+                (*open_call, *state) = (OpenCall { correlation, trivial }, OUTERMOST);
             }
-            let expects_work = function.role == Role::RunsKernel && !is_capturing();
-            let small = if domain == domain::DRIVER { DRIVER_CALL } else { 0 }
-                | if expects_work { EXPECTS_WORK } else { 0 };
+            let work = match function.role {
+                Role::RunsKernel if !is_capturing() => EXPECTS_WORK,
+                Role::MovesData if !is_capturing() => MAY_GIVE_WORK,
+                _ => 0,
+            };
+            let small = work | if domain == domain::DRIVER { DRIVER_CALL } else { 0 };
             let head = Head { small, ..Head::new(Kind::CallEnter, function.class as u8) };
             if function.traced && writer.ready() && writer.named_event(head, function.name, &[correlation]) {
                 *state |= STORED;
@@ -181,7 +192,7 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) {
         let failed = function.class != CallClass::Other && failed();
         thread::with(0, |Thread { open_call, writer, .. }| {
             if *state & OUTERMOST != 0 {
-                *open_call = 0;
+                open_call.correlation = 0;
             }
             if *state & STORED != 0 && writer.ready() {
                 writer.close(Head::new(Kind::CallExit, failed.into()), &[correlation]);

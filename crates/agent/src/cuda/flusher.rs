@@ -104,25 +104,31 @@ pub fn is_this_thread() -> bool {
 
 fn run(tracer: &'static Tracer) {
     FLUSHER_TID.store(own_tid(), Relaxed);
+    let mut stopped = false;
     loop {
-        let period = PERIOD.try_into().unwrap_or_default();
-        let _ = futex::wait(&ASKED, futex::Flags::PRIVATE, ANSWERED.load(Relaxed), Some(&period));
-        let asked = ASKED.load(SeqCst);
-        let then = THEN.load(SeqCst);
+        // Once tracing has stopped, the thread stays only to hand CUPTI over if asked.
+        let period = PERIOD.try_into().ok().filter(|_| !stopped);
+        let _ = futex::wait(&ASKED, futex::Flags::PRIVATE, ANSWERED.load(Relaxed), period.as_ref());
+        let (asked, then) = (ASKED.load(SeqCst), THEN.load(SeqCst));
+        let (last, leaving) = (then != Then::Continue as u32, then == Then::Leave as u32);
         let over = boot_time_ns() >= tracer.session.window_end || link::segment().is_none();
 
-        if asked != ANSWERED.load(Relaxed) || over || then != Then::Continue as u32 {
+        if !stopped && (asked != ANSWERED.load(Relaxed) || over || last) {
             flush_all(tracer);
-        } else {
+        } else if !stopped {
             follow_window(tracer);
             thread::write(0, |writer| buffers::store_clock_pair(tracer, writer));
             buffers::flush(tracer);
         }
-        if then == Then::Leave as u32 || (over && then == Then::Continue as u32) {
-            tracer.leave(then == Then::Leave as u32);
+        if !stopped && (leaving || (over && !last)) {
+            tracer.stop();
+            stopped = true;
+        }
+        if leaving {
+            tracer.release();
         }
         ANSWERED.store(asked, Release);
-        if over || then != Then::Continue as u32 {
+        if last {
             RUNNING_IN.store(0, Release);
             return;
         }

@@ -4,11 +4,15 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::{NonNull, null};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::layouts::{SUCCESS, Status, UnifiedMemoryConfig};
 use crate::os::{self, as_function, c_bytes};
 
 const NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
+
+static OPENED_BY_US: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
 pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 pub type BufferRequested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
@@ -103,13 +107,21 @@ impl Cupti {
     }
 }
 
+/// The copy that the program loaded, or else the one that we did.
 pub fn loaded_cupti() -> Option<Library> {
-    NAMES.into_iter().find_map(Library::already_loaded)
+    NAMES
+        .into_iter()
+        .filter_map(Library::already_loaded)
+        .min_by_key(|library| library.0.as_ptr() == OPENED_BY_US.load(Relaxed))
 }
 
 /// The copies of CUPTI that can be opened, best first. Each is opened only when its turn comes.
 pub fn candidates() -> Box<dyn Iterator<Item = Cupti>> {
-    let bind = |path: PathBuf| Cupti::bind(Library::open(&path, 0)?);
+    let bind = |path: PathBuf| {
+        let library = Library::open(&path, 0)?;
+        OPENED_BY_US.store(library.0.as_ptr(), Relaxed);
+        Cupti::bind(library)
+    };
     if let Some(chosen) = variable_path(c"WAVETAP_CUPTI") {
         return Box::new(bind(chosen).into_iter());
     }

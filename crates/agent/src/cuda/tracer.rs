@@ -1,6 +1,6 @@
 //! Subscribes to CUPTI and switches tracing on and off.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,11 +15,15 @@ use super::library::{self, Cupti, Library};
 use super::{buffers, flusher, handover, modules, tell};
 use crate::os::{self, KeepErrno, as_function, c_bytes};
 
+const HARMLESS_CALL: &CStr = c"cuCtxGetCurrent";
+
 pub struct Tracer {
     pub cupti: Cupti,
     pub session: &'static Session<'static>,
     pub calls: CallTable,
     subscriber: usize,
+    /// Found at the start, since the thread that later waits for us may hold the loader's lock.
+    harmless_call: Option<unsafe extern "C" fn(*mut usize) -> u32>,
     paging_configured: AtomicBool,
     tracing: AtomicBool,
     /// The callback id of the driver call that is to finalise CUPTI, or zero.
@@ -43,12 +47,17 @@ pub fn start(session: &'static Session<'static>) -> Result<(), String> {
     }
     let (cupti, subscriber) = subscribe()?;
     let calls = CallTable::new(&cupti, session.kinds);
+    // SAFETY: the field has the function's type in `cuda.h`.
+    let harmless_call = unsafe {
+        Library::already_loaded("libcuda.so.1").and_then(|driver| as_function(driver.symbol(HARMLESS_CALL)))
+    };
     let (paging_configured, tracing, finalize_in) = Default::default();
     let tracer = TRACER.get_or_init(|| Tracer {
         cupti,
         session,
         calls,
         subscriber,
+        harmless_call,
         paging_configured,
         tracing,
         finalize_in,
@@ -172,17 +181,21 @@ impl Tracer {
         }
     }
 
-    /// Ends tracing. With `for_another`, CUPTI is also reset, or its next client would get no records.
-    pub fn leave(&self, for_another: bool) {
+    /// Ends tracing for good.
+    pub fn stop(&self) {
         self.set_tracing(false);
         self.set_activity(kind::DEVICE, "Devices", false);
         if self.paging_configured.swap(false, Relaxed) {
             self.set_activity(kind::UNIFIED_MEMORY, "Page faults", false);
         }
         buffers::flush_forced(self);
+    }
+
+    /// After `stop`, resets CUPTI, or its next client would get no records.
+    pub fn release(&self) {
         self.promise_zeroed_buffers(false);
         // Finalising synchronises every context, which would spoil a capture.
-        if !for_another || calls::is_capturing() || self.finalize().is_none() {
+        if calls::is_capturing() || self.finalize().is_none() {
             // SAFETY: the subscriber is ours, and is not used again.
             unsafe { (self.cupti.unsubscribe)(self.subscriber) };
         }
@@ -190,11 +203,7 @@ impl Tracer {
 
     /// That is only safe in the exit callback of a CUDA call, so this makes a harmless one.
     fn finalize(&self) -> Option<()> {
-        let name = c"cuCtxGetCurrent";
-        let (id, address) =
-            (self.calls.driver_id(name.to_bytes())?, Library::already_loaded("libcuda.so.1")?.symbol(name));
-        // SAFETY: this is the function's type in `cuda.h`.
-        let harmless_call = unsafe { as_function::<unsafe extern "C" fn(*mut usize) -> u32>(address) }?;
+        let (id, harmless_call) = (self.calls.driver_id(HARMLESS_CALL.to_bytes())?, self.harmless_call?);
         self.finalize_in.store(id, Relaxed);
         self.set_callback(domain::DRIVER, id, true);
         // SAFETY: it only stores a handle.

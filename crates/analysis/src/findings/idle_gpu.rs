@@ -9,11 +9,11 @@ pub fn find(report: &Report) -> Option<Finding> {
     (paused_ns > 0 && paused_ns >= device.steady_ns() / 10).then(|| Finding {
         kind: "idle_gpu",
         headline: format!(
-            "GPU {} had no work for {} of the time after start-up.",
+            "Long pauses take {1} of GPU {0}'s time after start-up.",
             device.index,
             percent(paused_ns, device.steady_ns())
         ),
-        evidence: format!("{} went to pauses of 1 ms or more.", duration(paused_ns)),
+        evidence: format!("It spent {} in gaps of 1 ms or more.", duration(paused_ns)),
         cause: "The host was doing work of its own, such as loading data, with nothing queued.".into(),
         change: "Overlap the host's work with the GPU's, such as by loading data ahead.".into(),
         saving_ns: paused_ns,

@@ -3,14 +3,15 @@
 mod hot_kernel;
 mod idle_gpu;
 mod launch_bound;
+mod page_faults;
 mod pageable_copies;
 
 use std::cmp::Reverse;
 
 use crate::{DeviceUse, Finding, Report};
 
-const RULES: [fn(&Report) -> Option<Finding>; 4] =
-    [launch_bound::find, idle_gpu::find, pageable_copies::find, hot_kernel::find];
+const RULES: [fn(&Report) -> Option<Finding>; 5] =
+    [launch_bound::find, idle_gpu::find, pageable_copies::find, page_faults::find, hot_kernel::find];
 
 /// Largest saving first. Less than a twentieth of the time in which the GPU was in use is not worth a line.
 pub fn find(report: &Report) -> Vec<Finding> {

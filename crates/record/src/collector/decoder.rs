@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use wavetap_model::*;
 use wavetap_wire::Kinds;
-use wavetap_wire::record::{self, DRIVER_CALL, EXPECTS_WORK, Head, Kind, Notice, payload_of};
+use wavetap_wire::record::{self, DRIVER_CALL, EXPECTS_WORK, Head, Kind, MAY_GIVE_WORK, Notice, payload_of};
 
 use super::gpu::Gpu;
 use super::launches::Launch;
@@ -27,7 +27,7 @@ pub struct Decoder {
     free_places: Vec<usize>,
     /// The place of the thread that started each open range.
     starters: HashMap<u64, usize>,
-    paused: bool,
+    pub paused: bool,
     gpu: Gpu,
     lost_ranges: u64,
     malformed: u64,
@@ -176,6 +176,7 @@ impl Decoder {
     }
 
     fn set_paused(&mut self, tid: u32, paused: bool, sink: &mut Sink) {
+        sink.saw_pause |= paused;
         if tid == 0 {
             self.paused = paused;
         } else {
@@ -226,8 +227,9 @@ impl Decoder {
             }
             let wanted = running && sink.window.contains(time);
             let origin = Origin { thread: call.thread, call: calls_wanted.then_some(id), scope };
-            let awaited = wanted && head.small & EXPECTS_WORK != 0;
-            self.gpu.launches.add(correlation, Launch { origin, time, wanted, awaited });
+            let [awaited, likely] =
+                [EXPECTS_WORK, MAY_GIVE_WORK].map(|flag| wanted && head.small & flag != 0);
+            self.gpu.launches.add(correlation, Launch { origin, time, wanted, awaited, likely });
         }
         Some(())
     }

@@ -68,6 +68,7 @@ impl Gpu {
             Kind::VendorLoss => {
                 self.dropped_by_vendor = self.dropped_by_vendor.saturating_add(payload_of(payload)?)
             }
+            Kind::Flushed => self.launches.note_reported(sink.clock.convert(payload_of(payload)?)),
             Kind::Device => self.define_device(payload_of(payload)?, name?, sink),
             Kind::Kernel => self.kernel(payload_of(payload)?, name?, paused, sink),
             Kind::Copy => self.copy(payload_of(payload)?, paused, sink)?,
@@ -142,6 +143,7 @@ impl Gpu {
         let finished = raw.start != 0 && raw.end >= raw.start;
         let start = if raw.start == 0 { Timestamp::MAX } else { self.clock.convert(raw.start) };
         let (origin, launched) = self.origin(raw.correlation, start, paused, sink)?;
+        self.launches.note_reported(launched);
         if !finished {
             self.unfinished += 1;
             return None;

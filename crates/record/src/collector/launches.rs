@@ -19,6 +19,8 @@ pub struct Launch {
     pub wanted: bool,
     /// A record is sure to be made for it, and has not come.
     pub awaited: bool,
+    /// The same, where a record is only likely.
+    pub likely: bool,
 }
 
 #[derive(Default)]
@@ -26,6 +28,8 @@ pub struct Launches {
     by_correlation: HashMap<u64, Launch>,
     /// How many the last clear-out left.
     kept: usize,
+    /// Work launched until then has been reported, so a likely record that has not come never existed.
+    reported_until: Timestamp,
     missing: u64,
     first_missing: Option<Timestamp>,
 }
@@ -43,16 +47,24 @@ impl Launches {
     /// The launch, which is no longer awaited.
     pub fn claim(&mut self, correlation: u64) -> Option<Launch> {
         let launch = self.by_correlation.get_mut(&correlation)?;
-        launch.awaited = false;
+        (launch.awaited, launch.likely) = (false, false);
         Some(*launch)
     }
 
+    pub fn note_reported(&mut self, until: Timestamp) {
+        self.reported_until = self.reported_until.max(until);
+    }
+
     pub fn awaits_work(&self) -> bool {
-        self.by_correlation.values().any(|launch| launch.awaited)
+        self.by_correlation
+            .values()
+            .any(|launch| launch.awaited || (launch.likely && launch.time > self.reported_until))
     }
 
     /// How many launches never had a record, and the time of the first.
     pub fn finish(&mut self) -> (u64, Option<Timestamp>) {
+        let launches = self.by_correlation.values_mut();
+        launches.for_each(|launch| launch.awaited |= launch.likely && launch.time > self.reported_until);
         self.forget_all_but(0);
         (self.missing, self.first_missing)
     }

@@ -19,7 +19,7 @@ use std::time::Duration;
 use wavetap_formats::journal::JournalWriter;
 use wavetap_model::{Definition, LossCause, NoteKind, Process, ProcessId, Run, RunId, Timestamp, units};
 use wavetap_wire::clock::{Clock, Stamp, boot_time_ns};
-use wavetap_wire::{Header, Session};
+use wavetap_wire::{Header, Obstacle, Session};
 
 use self::decoder::Decoder;
 use self::inbox::{Greeting, Inbox, Mapping};
@@ -46,8 +46,8 @@ pub struct Collector {
     sink: Sink,
     placement: Placement,
     sources: BTreeMap<u32, Source>,
-    /// The first process to greet, which is the command itself unless that has no agent.
-    first_pid: Option<u32>,
+    /// The command's own process, until it has greeted.
+    pub expected_pid: Option<u32>,
 }
 
 impl Collector {
@@ -61,7 +61,7 @@ impl Collector {
             sink,
             placement: Placement::default(),
             sources: BTreeMap::new(),
-            first_pid: None,
+            expected_pid: None,
         };
         // Two readings give the clock's rate.
         collector.read_clocks();
@@ -85,10 +85,6 @@ impl Collector {
 
     pub fn processes(&self) -> impl Iterator<Item = LiveProcess> {
         self.sources.values().filter_map(|source| source.live)
-    }
-
-    pub fn has_met(&self, pid: u32) -> bool {
-        self.first_pid == Some(pid)
     }
 
     pub fn has_gpu(&self) -> bool {
@@ -152,7 +148,7 @@ impl Collector {
     }
 
     fn admit(&mut self, Greeting { pid, memory }: Greeting) {
-        self.first_pid.get_or_insert(pid);
+        self.expected_pid.take_if(|expected| *expected == pid);
         let Some(memory) = memory else {
             let text = format!(
                 "Process {pid} was not recorded: it could not share memory. Raise `ulimit -v`, `-f` and `-n`."
@@ -173,8 +169,9 @@ impl Collector {
             None => (self.sink.next_process(), None),
         };
         self.sink.journal.define(&Definition::Process(id, description.clone()));
-        let decoder =
+        let mut decoder =
             Decoder::new(id, &description, header.own_pid.load(Relaxed), main_thread, &mut self.sink);
+        decoder.paused = header.starts_paused.load(Relaxed) != 0;
         let live = LiveProcess::find(pid);
         self.sources
             .insert(pid, Source { id, description, live, memory, merger: Merger::default(), decoder });
@@ -206,6 +203,19 @@ impl Source {
         sink.loss(self.id, LossCause::BufferFull, header.dropped.load(Relaxed), None);
         sink.loss(self.id, LossCause::Interrupted, header.interrupted.load(Relaxed), None);
         sink.loss(self.id, LossCause::DamagedMemory, self.merger.damaged_chunks, None);
+        if let Some(obstacle) = Obstacle::from_byte(header.obstacle.load(Relaxed)) {
+            let path: Vec<_> = header
+                .obstructed_program
+                .iter()
+                .map(|byte| byte.load(Relaxed))
+                .take_while(|byte| *byte != 0)
+                .collect();
+            sink.note(
+                Some(self.id),
+                NoteKind::Warning,
+                format!("{} {}", String::from_utf8_lossy(&path), obstacle.explanation()),
+            );
+        }
         if let children @ 1.. = header.unreachable_children.load(Relaxed) {
             let (children, pid) = (units::counted(children, "forked process"), self.description.pid);
             let text = format!(

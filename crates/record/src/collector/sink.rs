@@ -22,6 +22,8 @@ pub struct Sink {
     pub kinds: Kinds,
     pub gpu_started: bool,
     pub saw_gpu_work: bool,
+    pub saw_pause: bool,
+    saw_warning: bool,
     gpu_unavailable: bool,
     saw_events: bool,
     names: HashMap<Rc<str>, NameId>,
@@ -46,6 +48,8 @@ impl Sink {
             kinds,
             gpu_started: false,
             saw_gpu_work: false,
+            saw_pause: false,
+            saw_warning: false,
             gpu_unavailable: false,
             saw_events: false,
             names: HashMap::default(),
@@ -163,6 +167,7 @@ impl Sink {
 
     pub fn note(&mut self, process: Option<ProcessId>, kind: NoteKind, text: String) {
         self.gpu_started |= kind == NoteKind::GpuBackend;
+        self.saw_warning |= kind == NoteKind::Warning;
         self.gpu_unavailable |= kind == NoteKind::GpuUnavailable;
         self.journal.define(&Definition::Note(Note { process, kind, text }));
     }
@@ -173,7 +178,8 @@ impl Sink {
             let text = "Nothing was recorded: the program ended before --delay was over.";
             return self.note(None, NoteKind::Warning, text.into());
         }
-        if self.processes.values().is_empty() {
+        // A warning has explained it already.
+        if self.saw_warning && !self.saw_events {
             return;
         }
         let why_no_work = if self.saw_gpu_work || self.gpu_unavailable {
@@ -188,9 +194,15 @@ impl Sink {
         if let Some(why) = why_no_work {
             self.note(None, NoteKind::Remark, format!("No GPU work was recorded: {why}."));
         }
-        if !self.saw_events && self.kinds.has(Kinds::MARKERS) {
-            let text = "No ROCTx or NVTX markers came while recording was on. In Python, try `with roctx.range(\"step\"):`.";
-            self.note(None, NoteKind::Remark, text.into());
+        let why_no_markers = if !self.kinds.has(Kinds::MARKERS) {
+            "--trace leaves them out"
+        } else if self.saw_pause {
+            "none came outside the program's pauses"
+        } else {
+            "no ROCTx or NVTX call came. In Python, try `with roctx.range(\"step\"):`"
+        };
+        if !self.saw_events {
+            self.note(None, NoteKind::Remark, format!("No markers were recorded: {why_no_markers}."));
         }
     }
 }

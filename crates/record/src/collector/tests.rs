@@ -79,7 +79,7 @@ fn wild_record() -> impl Strategy<Value = Vec<u64>> {
     let word = prop_oneof![0u64..3, any::<u64>()];
     let payload = prop::sample::select(&[0usize, 1, 5, 7, 10][..])
         .prop_flat_map(move |len| prop::collection::vec(word.clone(), len));
-    (0u8..21, 0u8..4, 0u16..2, 0u16..3, 0u64..1 << 30, payload).prop_map(
+    (0u8..22, 0u8..4, 0u16..2, 0u16..3, 0u64..1 << 30, payload).prop_map(
         |(kind, tag, name, small, stamp, payload)| {
             record(Head { kind: Kind::from_byte(kind).unwrap(), tag, name, small }, stamp, &payload)
         },

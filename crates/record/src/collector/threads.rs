@@ -44,7 +44,8 @@ pub struct ThreadState {
     names: Vec<NameId>,
     partial_name: Vec<u8>,
     domains: Vec<Option<NameId>>,
-    nested: Vec<OpenRange>,
+    /// For each lane, outermost first.
+    nested: Vec<Vec<OpenRange>>,
     started: BTreeMap<u64, OpenRange>,
     /// The scope of the open ranges, once it has been asked for.
     scope: Option<Option<ScopeId>>,
@@ -108,7 +109,7 @@ impl ThreadState {
         if range.depth == TOO_DEEP {
             self.lost_ranges += 1;
         } else {
-            self.nested.push(range);
+            self.lane(range.lane).push(range);
             self.scope = None;
         }
     }
@@ -117,13 +118,7 @@ impl ThreadState {
     #[inline(always)]
     pub fn pop(&mut self, lane: u8, depth: u16, end: Timestamp, sink: &mut Sink) {
         self.discard_from(lane, u32::from(depth) + 1);
-        if let Some(place) = self.innermost(lane).filter(|&place| self.nested[place].depth == depth) {
-            let range = self.nested[place];
-            if place + 1 == self.nested.len() {
-                self.nested.truncate(place)
-            } else {
-                _ = self.nested.remove(place)
-            }
+        if let Some(range) = self.lane(lane).pop_if(|range| range.depth == depth) {
             self.scope = None;
             self.emit(range, MarkerKind::Nested, end, false, sink);
         }
@@ -147,12 +142,8 @@ impl ThreadState {
 
     pub fn scope(&mut self, sink: &mut Sink) -> Option<ScopeId> {
         if self.scope.is_none() {
-            let mut open: Vec<_> = self
-                .nested
-                .iter()
-                .take(MAX_CREDITED)
-                .chain(self.started.values().take(MAX_CREDITED))
-                .collect();
+            let nested = self.nested.iter().flat_map(|lane| lane.iter().take(MAX_CREDITED));
+            let mut open: Vec<_> = nested.chain(self.started.values().take(MAX_CREDITED)).collect();
             open.sort_by_key(|range| range.start);
             let enter = |parent, range: &OpenRange| {
                 sink.scope(Scope { parent, name: range.name, domain: self.domain(range.lane) })
@@ -176,7 +167,7 @@ impl ThreadState {
             open.call.unfinished = true;
             self.end_call(open, end, sink);
         }
-        while let Some(range) = self.nested.pop() {
+        for range in std::mem::take(&mut self.nested).into_iter().flatten().rev() {
             self.emit(range, MarkerKind::Nested, end, true, sink);
         }
         self.names = Vec::new();
@@ -206,17 +197,18 @@ impl ThreadState {
     }
 
     #[inline(always)]
-    fn innermost(&self, lane: u8) -> Option<usize> {
-        self.nested.iter().rposition(|range| range.lane == lane)
+    fn lane(&mut self, lane: u8) -> &mut Vec<OpenRange> {
+        if self.nested.len() <= usize::from(lane) {
+            self.nested.resize(usize::from(lane) + 1, Vec::new());
+        }
+        &mut self.nested[usize::from(lane)]
     }
 
     /// Drops the ranges at `depth` and below. The thread is no longer that deep, so their pops were lost.
     #[inline(always)]
     fn discard_from(&mut self, lane: u8, depth: u32) {
-        while let Some(place) =
-            self.innermost(lane).filter(|&place| u32::from(self.nested[place].depth) >= depth)
-        {
-            self.lost_ranges += u64::from(self.nested.remove(place).wanted);
+        while let Some(range) = self.lane(lane).pop_if(|range| u32::from(range.depth) >= depth) {
+            self.lost_ranges += u64::from(range.wanted);
             self.scope = None;
         }
     }
