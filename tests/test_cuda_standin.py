@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+from support.perfetto import ask
 from support.wavetap import execute
 
 
@@ -66,6 +67,15 @@ def test_trace_chooses_the_kinds(record, cuda):
     assert counts("cuda,allocation") == [0, 0, 1, 12, 0]
     assert counts("all") == [3, 3, 1, 13, 5]
     assert credited(record(cuda, "every_kind", flags=["--trace", "kernel,marker"]))["step"] == 2
+
+
+def test_hostile_kernel_names(record, cuda):
+    recording = record(cuda, "hostile_names", flags=["-f", "rocpd,perfetto"])
+    names = {name for (name,) in recording.sql("select name from kernels")}
+    assert names == {row["name"] for row in recording.report["kernels"]["by_name"]}
+    assert "\ufffd'\"\x1b[2J" in names and recording.calls("kernels")["wide"] == 1
+    assert ask(recording.file("*.pftrace"), "select count(*) from slice where category = 'kernel'") == [3]
+    assert "\x1b" not in recording.stderr and len(recording.stderr) < 3000
 
 
 def test_credit_across_threads(record, cuda):

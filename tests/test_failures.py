@@ -13,6 +13,15 @@ from support.wavetap import EXECUTABLE, Recording, execute, flat, wait_until, wa
 JOURNAL = (FIXTURES / "v1-cuda.wtap").read_bytes()
 
 
+@pytest.fixture
+def unshare():
+    """A command prefix, under which mounts are the test's own."""
+    prefix = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    if execute(*prefix, "true").returncode != 0:
+        pytest.skip("needs a mount namespace")
+    return prefix
+
+
 def test_missing_program(tmp_path):
     result = wavetap("run", "--", "no-such-program", cwd=tmp_path)
     assert result.returncode == 127 and "no-such-program: no such program" in result.stderr
@@ -62,11 +71,7 @@ def test_export_that_cannot_be_written(markers, tmp_path):
     assert [file.suffix for file in tmp_path.iterdir()] == [".wtap"]
 
 
-def test_a_full_disk_costs_the_export_and_not_the_journal(markers, tmp_path):
-    # The small disk exists only in a mount namespace of the test's own.
-    unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
-    if execute(*unshare, "true").returncode != 0:
-        pytest.skip("needs a mount namespace")
+def test_a_full_disk_costs_the_export_and_not_the_journal(markers, tmp_path, unshare):
     script = """mount -t tmpfs -o size=12m none "$1" &&
         "$2" run -o "$1" -- sh -c 'for i in 1 2 3 4 5 6; do "$0" flood 100000; sleep 0.3; done' "$3" &&
         ls -A "$1" && "$2" analyze "$1"
@@ -74,6 +79,15 @@ def test_a_full_disk_costs_the_export_and_not_the_journal(markers, tmp_path):
     result = execute(*unshare, "sh", "-c", script, "-", tmp_path, EXECUTABLE, markers, env={"TMPDIR": "/tmp"})
     assert result.returncode == 0 and "Not all files were written" in result.stderr, result.stderr
     assert result.stdout.startswith("sh.wtap\nsh -c") and "600,000 markers; nothing lost" in result.stdout
+
+
+def test_a_kernel_that_does_not_trust_the_tsc(cuda, tmp_path, unshare):
+    (tmp_path / "source").write_text("hpet\n")
+    script = """mount --bind "$1/source" /sys/devices/system/clocksource/clocksource0/current_clocksource &&
+        "$2" check && "$2" run -o "$1" -- "$3" paced 100"""
+    recording = Recording(tmp_path, execute(*unshare, "sh", "-c", script, "-", tmp_path, EXECUTABLE, cuda))
+    assert "CLOCK_BOOTTIME" in recording.stdout and recording.calls("kernels") == {"paced": 100}
+    assert recording.report["kernels"]["total_ns"] == pytest.approx(100 * 20_000 / 1.02, rel=0.01)
 
 
 def test_dead_collector(record, markers):

@@ -118,6 +118,14 @@ CASE(killed_while_copying) {
   raise(SIGKILL);
 }
 
+CASE(hostile_names) {
+  static char wide[100100] = "_Z4wideI", deep[100100] = "_Z4deep";
+  strcpy(memset(wide + 8, 'i', 100000) + 100000, "Evv");
+  strcpy(memset(deep + 7, 'P', 100000) + 100000, "i");
+  gpu_init();
+  gpu_launch(wide, 1, 7, 9000), gpu_launch(deep, 1, 7, 1000), gpu_launch("\xff'\"\x1b[2J", 1, 7, 1000);
+}
+
 CASE(dropped) {
   gpu_init();
   REPEAT(7) gpu_launch_that_is_dropped();

@@ -79,7 +79,7 @@ pub unsafe fn with_ours<R>(
         if small {
             rewrite::<112, 384, R>(given, needed, preload, start)
         } else {
-            rewrite::<4096, 8192, R>(given, needed, preload, start)
+            rewrite::<2048, 4096, R>(given, needed, preload, start)
         }
     }
 }
