@@ -68,9 +68,7 @@ pub fn notes(catalog: &Catalog) -> Vec<Caveat> {
 
 /// Losses and the notes that tell of something missing, as sentences.
 pub fn warnings(catalog: &Catalog) -> Vec<String> {
-    let grave = notes(catalog)
-        .into_iter()
-        .filter(|note| matches!(note.kind, NoteKind::Warning | NoteKind::GpuUnavailable));
+    let grave = notes(catalog).into_iter().filter(|note| note.kind.is_warning());
     losses(catalog)
         .by_cause
         .into_iter()

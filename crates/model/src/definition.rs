@@ -152,3 +152,9 @@ pub enum NoteKind {
     GpuBackend,
     Remark,
 }
+
+impl NoteKind {
+    pub fn is_warning(self) -> bool {
+        matches!(self, NoteKind::Warning | NoteKind::GpuUnavailable)
+    }
+}

@@ -1,7 +1,6 @@
 //! The report's lists. Each gives nothing when it has no rows.
 
 use wavetap_analysis::{KernelTotal, Report, Timing, Transfers};
-use wavetap_model::NoteKind;
 use wavetap_model::units::{bandwidth, bytes, count, counted, duration, percent};
 
 use crate::layout::table;
@@ -118,8 +117,7 @@ pub fn counts(report: &Report) -> String {
     ];
     let present = kinds.into_iter().filter(|(number, _)| *number > 0);
     let all = [(report.processes.len() as u64, "process")].into_iter().chain(present);
-    let warned =
-        report.notes.iter().any(|note| matches!(note.kind, NoteKind::Warning | NoteKind::GpuUnavailable));
+    let warned = report.notes.iter().any(|note| note.kind.is_warning());
     let lost = match report.lost.events {
         0 if warned => "see the warning below".into(),
         0 => "nothing lost".into(),

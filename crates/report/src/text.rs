@@ -130,7 +130,7 @@ fn caveats(report: &Report) -> Option<String> {
     let mut lines: Vec<_> =
         report.lost.by_cause.iter().map(|loss| paragraph("Warning: ", &loss.explanation)).collect();
     let notes: Vec<_> = report.notes.iter().filter(|note| note.kind != NoteKind::GpuBackend).collect();
-    let label = |kind| if kind == NoteKind::Remark { "Note: " } else { "Warning: " };
+    let label = |kind: NoteKind| if kind.is_warning() { "Warning: " } else { "Note: " };
     lines.extend(notes.iter().take(MAX_NOTES).map(|note| paragraph(label(note.kind), &note.text)));
     if notes.len() > MAX_NOTES {
         lines.push(format!("There are {} more notes, which --json lists.", notes.len() - MAX_NOTES));

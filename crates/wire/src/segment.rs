@@ -46,7 +46,7 @@ pub struct Header {
     pub obstructed_program: [AtomicU8; 255],
     /// Set in a child that was forked while recording was paused.
     pub starts_paused: AtomicU32,
-    /// When the process last began to exit or `exec`; zero if it never did.
+    /// When the process began to exit; zero if it is alive or was killed.
     pub exit_stamp: AtomicU64,
     pub start_stamp: AtomicU64,
     pub parent_pid: AtomicU32,

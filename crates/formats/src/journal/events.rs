@@ -1,7 +1,7 @@
 //! Events as variable-length integers. Starts and call ids are differences from the previous one in the
 //! block, so each block reads on its own.
 //!
-//! Times are noise and the other fields repeat, so they go in separate runs, which compress better and faster.
+//! Times are noise and the other fields repeat, so they go in separate columns, which compress better and faster.
 
 use wavetap_model::*;
 
@@ -24,13 +24,13 @@ const MAX_EVENT_BYTES: usize = 256;
 
 #[derive(Default)]
 pub struct Encoder {
-    times: Run,
-    fields: Run,
+    times: Column,
+    fields: Column,
     previous: Previous,
 }
 
 #[derive(Default)]
-struct Run {
+struct Column {
     bytes: Vec<u8>,
     used: usize,
 }
@@ -41,7 +41,7 @@ struct Room<'a> {
     used: u8,
 }
 
-impl Run {
+impl Column {
     #[inline(always)]
     fn room(&mut self) -> Room<'_> {
         if self.bytes.len() < self.used + MAX_EVENT_BYTES {
@@ -54,8 +54,8 @@ impl Run {
 impl Encoder {
     /// Gives the block, which is the length of the times, the times and the fields, and begins another.
     pub fn finish(&mut self) -> Vec<u8> {
-        let [times, fields] =
-            [&mut self.times, &mut self.fields].map(|run| &run.bytes[..std::mem::take(&mut run.used)]);
+        let [times, fields] = [&mut self.times, &mut self.fields]
+            .map(|column| &column.bytes[..std::mem::take(&mut column.used)]);
         self.previous = Previous::default();
         [&(times.len() as u32).to_le_bytes(), times, fields].concat()
     }

@@ -23,6 +23,12 @@ pub struct Launch {
     pub likely: bool,
 }
 
+impl Launch {
+    fn lacks_record(&self, reported_until: Timestamp) -> bool {
+        self.awaited || (self.likely && self.time > reported_until)
+    }
+}
+
 #[derive(Default)]
 pub struct Launches {
     by_correlation: HashMap<u64, Launch>,
@@ -56,15 +62,13 @@ impl Launches {
     }
 
     pub fn awaits_work(&self) -> bool {
-        self.by_correlation
-            .values()
-            .any(|launch| launch.awaited || (launch.likely && launch.time > self.reported_until))
+        self.by_correlation.values().any(|launch| launch.lacks_record(self.reported_until))
     }
 
     /// How many launches never had a record, and the time of the first.
     pub fn finish(&mut self) -> (u64, Option<Timestamp>) {
         let launches = self.by_correlation.values_mut();
-        launches.for_each(|launch| launch.awaited |= launch.likely && launch.time > self.reported_until);
+        launches.for_each(|launch| launch.awaited = launch.lacks_record(self.reported_until));
         self.forget_all_but(0);
         (self.missing, self.first_missing)
     }

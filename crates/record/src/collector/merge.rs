@@ -15,8 +15,6 @@ use wavetap_wire::Segment;
 use wavetap_wire::clock::Stamp;
 use wavetap_wire::record::{Head, PREFIX_WORDS};
 
-use super::placement::Placement;
-
 /// Days on either clock. A stamp that far past the horizon is damage, and waiting for it would stall its thread.
 const FAR_FUTURE: u64 = 1 << 50;
 
@@ -96,13 +94,14 @@ pub struct Merger {
 }
 
 impl Merger {
-    /// Queues the chunks claimed since the last call. It must come after the horizon is taken, and before `read`.
-    pub fn gather(&mut self, segment: Segment, placement: &mut Placement) {
+    /// Queues the chunks claimed since the last call, and tells `claimed_on` the core of each.
+    /// It must come after the horizon is taken, and before `read`.
+    pub fn gather(&mut self, segment: Segment, mut claimed_on: impl FnMut(u32)) {
         segment.take_published(|index, chunk| {
             let (queue, entry) = (self.queues.entry(chunk.tid()).or_default(), (chunk.sequence(), index));
             let begun = usize::from(queue.offset > 0);
             queue.chunks.insert(queue.chunks.partition_point(|other| *other < entry).max(begun), entry);
-            placement.note_writer_on(chunk.core());
+            claimed_on(chunk.core());
         });
     }
 

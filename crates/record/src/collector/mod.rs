@@ -114,7 +114,7 @@ impl Collector {
 
         let (horizon, _) = self.read_clocks();
         for source in self.sources.values_mut() {
-            source.merger.gather(source.memory.segment(), &mut self.placement);
+            source.merger.gather(source.memory.segment(), |core| self.placement.note_writer_on(core));
         }
         self.placement.step_aside();
         let mut found = false;
@@ -196,7 +196,7 @@ impl Source {
 
     /// Reads the last records, closes what is open at `end`, and states what was lost.
     fn drain(&mut self, horizon: Stamp, end: Timestamp, sink: &mut Sink) {
-        self.merger.gather(self.memory.segment(), &mut Placement::default());
+        self.merger.gather(self.memory.segment(), |_| {});
         self.read(horizon, sink);
         let header = self.memory.segment().header;
         self.decoder.finish(end, header.dropped_kernels.load(Relaxed), sink);

@@ -37,7 +37,7 @@ impl Memory {
 
     fn merger(&self) -> Merger {
         let mut merger = Merger::default();
-        merger.gather(self.segment(), &mut Default::default());
+        merger.gather(self.segment(), |_| {});
         merger
     }
 
