@@ -1,4 +1,4 @@
-//! Builds the agent, so that this crate can embed it. Cargo has no stable way to depend on a `cdylib`.
+//! Builds the agent and its plug-in, for this crate to embed. Cargo has no stable way to depend on a `cdylib`.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::process::Command;
 
 fn main() {
     let workspace = Path::new(&env::var_os("CARGO_MANIFEST_DIR").unwrap()).join("../..");
-    for input in ["crates/agent", "crates/wire", "Cargo.toml", "Cargo.lock"] {
+    for input in ["crates/agent", "crates/plugin", "crates/wire", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
 
@@ -17,6 +17,8 @@ fn main() {
             "build",
             "--package",
             "wavetap-agent",
+            "--package",
+            "wavetap-plugin",
             "--profile",
             "agent",
             "--target",
@@ -30,6 +32,5 @@ fn main() {
         .expect("cargo should start");
     assert!(status.success(), "the agent did not build");
 
-    let agent = folder.join(target).join("agent/libwavetap_agent.so");
-    println!("cargo::rustc-env=WAVETAP_AGENT={}", agent.display());
+    println!("cargo::rustc-env=WAVETAP_LIBRARIES={}", folder.join(target).join("agent").display());
 }

@@ -1,16 +1,30 @@
 //! Keeps a child recorded when its parent starts it with an environment of its own making.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::sync::OnceLock;
 
-use wavetap_wire::{ASAN_OPTION, SESSION_VARIABLE};
+use wavetap_wire::{ASAN_OPTION, SDK_VARIABLE, SESSION_VARIABLE};
 
 use crate::os::{self, c_bytes, c_strings};
 use crate::{link, next_program};
 
 pub type Environment = *const *const c_char;
 
+unsafe extern "C" {
+    pub static mut environ: Environment;
+}
+
 const LISTS: usize = 3;
+/// What wavetap may have set, besides the session and the lists.
+const SETTINGS: [&CStr; 7] = [
+    c"CUDA_INJECTION64_PATH",
+    c"NVTX_INJECTION64_PATH",
+    c"WAVETAP_CUPTI",
+    c"HSA_TOOLS_LIB",
+    c"OMP_TOOL_LIBRARIES",
+    c"KOKKOS_TOOLS_LIBS",
+    SDK_VARIABLE,
+];
 
 struct Needed {
     agent: CString,
@@ -28,9 +42,8 @@ pub fn remember() {
         return;
     };
     let entry = |name: &[u8], value: &[u8]| CString::new([name, b"=", value].concat()).ok();
-    let ours = [c"CUDA_INJECTION64_PATH", c"NVTX_INJECTION64_PATH", c"WAVETAP_CUPTI"];
     let mut settings: Vec<_> =
-        ours.iter().filter_map(|name| entry(name.to_bytes(), os::variable(name)?)).collect();
+        SETTINGS.iter().filter_map(|name| entry(name.to_bytes(), os::variable(name)?)).collect();
     settings.extend(entry(SESSION_VARIABLE.to_bytes(), session.as_bytes()));
 
     // The `roctx` module is unpacked beside the agent.
@@ -42,6 +55,28 @@ pub fn remember() {
         (b"ASAN_OPTIONS=", ASAN_OPTION.into()),
     ];
     let _ = NEEDED.set(Needed { agent: CString::new(agent).unwrap_or_default(), settings, lists });
+}
+
+/// This process's `NAME=value` entries, good until the program next changes its environment.
+pub fn entries() -> impl Iterator<Item = &'static [u8]> + Clone {
+    // SAFETY: `environ` is null or a null-ended array of C strings.
+    unsafe { entries_of(environ) }
+}
+
+pub fn entry(name: &[u8]) -> Option<&'static [u8]> {
+    entries().find(|entry| entry.strip_prefix(name).is_some_and(|rest| rest.starts_with(b"=")))
+}
+
+/// Puts these `NAME=value` entries into this process's environment. It does without `setenv`, which a shell
+/// replaces with its own that must not be called before `main`.
+pub fn adopt(entries: &'static [CString]) {
+    let ours = entries.iter().map(|entry| entry.to_bytes());
+    // SAFETY: `environ` is a null-ended array of C strings, as is its replacement, which is never freed.
+    unsafe {
+        let kept = entries_of(environ).filter(|entry| !sets(ours.clone(), entry));
+        let all = kept.chain(ours.clone()).map(|entry| entry.as_ptr().cast()).chain([std::ptr::null()]);
+        environ = all.collect::<Vec<_>>().leak().as_ptr();
+    }
 }
 
 /// Calls `start` with `given`, to which our variables have been added if it lacks them. For a program that

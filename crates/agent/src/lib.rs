@@ -6,14 +6,21 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod calls;
 mod cuda;
 mod environment;
+mod flusher;
+mod library;
 mod lifecycle;
 mod link;
 mod markers;
 mod next_program;
+mod notice;
 mod nvtx;
+mod openmp;
 mod os;
+mod rocm;
 mod roctx;
+mod standalone;
 mod thread;
 mod writer;

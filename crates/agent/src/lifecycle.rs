@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libc::pid_t;
 
-use crate::environment::{self, Environment, with_ours};
+use crate::environment::{self, Environment, environ, with_ours};
 use crate::os::{Hidden, KeepErrno, c_strings, own_pid};
-use crate::{cuda, link, thread};
+use crate::{flusher, link, standalone, thread};
 
 type Arguments = *const *const c_char;
 type Exec = unsafe extern "C" fn(*const c_char, Arguments, Environment) -> c_int;
@@ -32,10 +32,6 @@ static FEXECVE: Hidden = Hidden::new(c"fexecve");
 static SPAWN: Hidden = Hidden::new(c"posix_spawn");
 static SPAWNP: Hidden = Hidden::new(c"posix_spawnp");
 
-unsafe extern "C" {
-    static environ: Environment;
-}
-
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;
@@ -53,6 +49,7 @@ extern "C" fn on_load() {
     thread::exit_key();
     link::start();
     environment::remember();
+    standalone::wait_for_files_at_exit();
 }
 
 extern "C" fn note_exit() {
@@ -72,8 +69,9 @@ fn unsupported() -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn _exit(status: c_int) -> ! {
-    cuda::drain();
+    flusher::drain();
     note_exit();
+    standalone::wait_for_files();
     // SAFETY: the type is `_exit`'s, and the system call is what it would make.
     unsafe {
         if let Some(exit) = EXIT.get::<unsafe extern "C" fn(c_int) -> !>() {
@@ -94,7 +92,7 @@ extern "C" fn _Exit(status: c_int) -> ! {
 #[unsafe(no_mangle)]
 extern "C" fn kill(pid: pid_t, signal: c_int) -> c_int {
     if matches!(signal, libc::SIGINT | libc::SIGTERM) && pid as u32 == own_pid() {
-        cuda::drain();
+        flusher::drain();
     }
     // SAFETY: the type is `kill`'s.
     unsafe {
@@ -104,7 +102,7 @@ extern "C" fn kill(pid: pid_t, signal: c_int) -> c_int {
 }
 
 unsafe fn exec(function: &Hidden, file: *const c_char, arguments: Arguments, given: Environment) -> c_int {
-    cuda::drain();
+    flusher::drain();
     // SAFETY: both callers' functions have this type, and the arguments are the program's own.
     unsafe {
         with_ours(file, std::ptr::eq(function, &EXECVPE), given, |ours| {
@@ -139,7 +137,7 @@ unsafe extern "C" fn execvp(file: *const c_char, arguments: Arguments) -> c_int 
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fexecve(file: c_int, arguments: Arguments, given: Environment) -> c_int {
-    cuda::drain();
+    flusher::drain();
     // SAFETY: the type and contract of `fexecve`.
     unsafe {
         let exec = FEXECVE.get::<unsafe extern "C" fn(c_int, Arguments, Environment) -> c_int>();

@@ -1,5 +1,6 @@
 //! This process's tie to the collector: the session's settings and the shared segment.
 
+use std::ffi::CStr;
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -22,6 +23,7 @@ use rustix::process::{Pid, Resource, getppid, getrlimit};
 use wavetap_wire::{CHUNK_BYTES, Header, RECORDED_VARIABLES, SESSION_VARIABLE, Segment, Session, VERSION};
 
 use crate::os::{self, KeepErrno, own_pid};
+use crate::{environment, standalone};
 
 /// The longest that the program is ever held up by a collector that does not answer.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(2);
@@ -47,12 +49,15 @@ static STARTED_BY_COLLECTOR: AtomicBool = AtomicBool::new(false);
 /// Read once, since the program may later clear its environment.
 pub fn session() -> Option<&'static Session<'static>> {
     static SESSION: OnceLock<Option<Session<'static>>> = OnceLock::new();
-    SESSION.get_or_init(|| Session::parse(session_text()?)).as_ref()
+    let read =
+        || Session::parse(session_text()?).inspect(|session| PAUSED.store(session.starts_paused, Relaxed));
+    SESSION.get_or_init(read).as_ref()
 }
 
 pub fn session_text() -> Option<&'static str> {
     static TEXT: OnceLock<Option<String>> = OnceLock::new();
-    TEXT.get_or_init(|| String::from_utf8(os::variable(SESSION_VARIABLE)?.to_vec()).ok()).as_deref()
+    let find = || os::variable(SESSION_VARIABLE).or_else(standalone::start_collector);
+    TEXT.get_or_init(|| String::from_utf8(find()?.to_vec()).ok()).as_deref()
 }
 
 /// Runs once, as the library is loaded.
@@ -135,11 +140,13 @@ fn stderr_identity() -> Option<(u64, u64)> {
 }
 
 /// Not if descriptor 2 has become one of the program's own files, or a write would block or raise SIGPIPE.
-fn say(message: &[u8]) {
+pub fn say(message: &[u8]) {
     let mut watched = [PollFd::from_borrowed_fd(STDERR, PollFlags::OUT)];
     let polled = rustix::event::poll(&mut watched, Some(&Default::default()));
     let [watched] = watched;
-    if polled.is_ok() && watched.revents() == PollFlags::OUT && FIRST_STDERR.get() == Some(&stderr_identity())
+    if polled.is_ok()
+        && watched.revents() == PollFlags::OUT
+        && *FIRST_STDERR.get_or_init(stderr_identity) == stderr_identity()
     {
         let _ = rustix::io::write(STDERR, message);
     }
@@ -182,7 +189,7 @@ fn connect(session: &Session) -> usize {
     }
 }
 
-fn dial(session: &Session) -> Result<OwnedFd> {
+pub fn dial(session: &Session) -> Result<OwnedFd> {
     let socket =
         rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     set_socket_timeout(&socket, Timeout::Send, Some(WAIT_LIMIT))?;
@@ -243,9 +250,10 @@ fn describe_process(session: &Session, header: &Header) {
         let bytes = parts.iter().copied().flatten();
         bytes.zip(&mut room).for_each(|(&byte, place)| place.store(byte, Relaxed));
     };
-    for name in RECORDED_VARIABLES {
-        if let Some(value) = os::variable(name) {
-            append(&[name.to_bytes(), b"=", value, b"\0"]);
+    let asked = session.variables.split_terminator(',').map(str::as_bytes);
+    for name in RECORDED_VARIABLES.into_iter().map(CStr::to_bytes).chain(asked) {
+        if let Some(entry) = environment::entry(name) {
+            append(&[entry, b"\0"]);
             header.variable_count.fetch_add(1, Relaxed);
         }
     }

@@ -3,10 +3,12 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use wavetap_wire::Pausing;
 use wavetap_wire::record::{Head, Kind};
 
 use crate::thread::{self, Thread};
 use crate::writer::{Text, Writer};
+use crate::{link, rocm};
 
 #[derive(Clone, Copy)]
 pub struct Lane {
@@ -97,8 +99,21 @@ pub fn name_thread(tid: u32, name: &[u8]) {
 
 /// A `tid` of zero means every thread of the process.
 pub fn set_paused(tid: u64, paused: bool) {
+    static RESUMES: AtomicU64 = AtomicU64::new(0);
+
+    let Some(session) = link::session() else { return };
+    let (tid, paused) = match session.pausing {
+        Pausing::ByThread => (tid, paused),
+        Pausing::Whole => (0, paused),
+        Pausing::Counted => {
+            let count = |resumes: u64| if paused { resumes.saturating_sub(1) } else { resumes + 1 };
+            let before = RESUMES.fetch_update(Relaxed, Relaxed, |resumes| Some(count(resumes)));
+            (0, before.is_ok_and(|before| count(before) == 0))
+        }
+        Pausing::Ignored => return,
+    };
     thread::write(0, |writer| writer.insist(Head::new(Kind::Pause, paused.into()), &[tid]));
-    if tid == 0 {
-        crate::link::PAUSED.store(paused, Relaxed);
+    if tid == 0 && link::PAUSED.swap(paused, Relaxed) && !paused {
+        rocm::resume();
     }
 }

@@ -1,6 +1,9 @@
 //! Small things from the C library and the loader.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -57,6 +60,23 @@ pub fn variable(name: &CStr) -> Option<&'static [u8]> {
     unsafe { NonNull::new(libc::getenv(name.as_ptr())).map(|value| c_bytes(value.as_ptr())) }
 }
 
+pub fn variable_path(name: &CStr) -> Option<PathBuf> {
+    variable(name).filter(|value| !value.is_empty()).map(|value| OsStr::from_bytes(value).into())
+}
+
+/// Threads that `job` starts inherit the full mask, so they never take one of the program's signals.
+pub fn with_signals_blocked<R>(job: impl FnOnce() -> R) -> R {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: both masks are filled before they are read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let result = job();
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), null_mut());
+        result
+    }
+}
+
 /// A function that one of our exports hides.
 pub struct Hidden {
     name: &'static CStr,
@@ -101,4 +121,8 @@ pub fn file_holding(address: *const c_void) -> Option<&'static [u8]> {
         let mut info: libc::Dl_info = std::mem::zeroed();
         (libc::dladdr(address, &mut info) != 0).then(|| c_bytes(info.dli_fname))
     }
+}
+
+pub fn agent_file() -> Option<&'static Path> {
+    file_holding(agent_file as *const _).map(|file| Path::new(OsStr::from_bytes(file)))
 }

@@ -12,7 +12,7 @@ use crate::markers::{self, Lane};
 use crate::os::{c_bytes, own_tid};
 use crate::writer::Text;
 
-const LANE: Lane = Lane { number: ROCTX_LANE, domain: None };
+pub const LANE: Lane = Lane { number: ROCTX_LANE, domain: None };
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn roctxRangePushA(name: *const c_char) -> c_int {

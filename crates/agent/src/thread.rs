@@ -28,11 +28,20 @@ pub struct OpenCall {
     pub trivial: bool,
 }
 
+/// Where the work that a thread hands to an AMD GPU belongs.
+pub struct Destination {
+    pub stream: u32,
+    /// Zero outside the launch of a graph.
+    pub graph: u32,
+    pub next_node: u32,
+}
+
 /// Mapped rather than thread-local, since thread-local bytes come out of every thread's stack.
 /// All zeroes is its first state.
 #[repr(C)]
 pub struct Thread {
     pub open_call: OpenCall,
+    pub destination: Destination,
     pub lanes: [Nesting; 256],
     pub writer: Writer,
 }

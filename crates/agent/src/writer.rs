@@ -252,7 +252,10 @@ fn prefetch_for_writing(word: &AtomicU64) {
 fn dropped(kind: Kind) -> bool {
     if let Some(segment) = link::segment() {
         segment.header.dropped.fetch_add(1, Relaxed);
-        segment.header.dropped_kernels.fetch_add((kind == Kind::Kernel).into(), Relaxed);
+        segment
+            .header
+            .dropped_kernels
+            .fetch_add(matches!(kind, Kind::Kernel | Kind::Dispatch).into(), Relaxed);
     }
     false
 }

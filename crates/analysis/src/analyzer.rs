@@ -1,6 +1,6 @@
 //! Hands each event to the part that sums it, and puts the report together.
 
-use wavetap_model::{Catalog, Event, IdList, ProcessId, Run, Span, Timestamp};
+use wavetap_model::{Catalog, Event, Exit, IdList, ProcessId, Run, Span, Timestamp};
 
 use crate::gpu::GpuTotals;
 use crate::host::HostTotals;
@@ -79,11 +79,13 @@ fn describe(runs: &[Run], latest_event: Timestamp) -> RecordingInfo {
         start: run.window.start,
         end: run.ended.unwrap_or(latest_event).min(run.window.end),
     };
-    let failure = runs.iter().filter_map(|run| run.exit).find(|exit| *exit != wavetap_model::Exit::Code(0));
+    let failure =
+        runs.iter().filter_map(|run| run.exit).find(|exit| !matches!(exit, Exit::Code(0) | Exit::Unknown));
     RecordingInfo {
         command: first.command.join(" "),
         duration_ns: runs.iter().map(|run| recorded(run).nanoseconds()).max().unwrap_or(0),
         delay_ns: first.window.start.since(first.started),
+        intermittent: runs.iter().any(|run| run.intermittent),
         exit: failure.or(first.exit),
         complete: runs.iter().all(|run| run.ended.is_some()),
     }

@@ -40,6 +40,9 @@ fn explain(cause: LossCause, count: u64) -> String {
             ("range", "too many were open at once. Look for a missing pop or stop")
         }
         LossCause::DroppedByVendor => ("GPU record", "the GPU's tracing library ran out of buffers"),
+        LossCause::DroppedByDriver => {
+            ("page or queue event", "the driver made them faster than they were read")
+        }
         LossCause::UnfinishedWork => {
             ("GPU record", "the work had not finished at the end. Synchronize before exit")
         }
@@ -62,6 +65,10 @@ pub fn notes(catalog: &Catalog) -> Vec<Caveat> {
         let text =
             format!("This adds up {} separate runs. Give one run's folder to see it alone.", jobs.len());
         notes.insert(Caveat { kind: NoteKind::Warning, text });
+    }
+    if catalog.runs.values().iter().any(|run| run.intermittent) && !catalog.streams.values().is_empty() {
+        let text = "Recording was off at times, and the GPU counts as idle then.".into();
+        notes.insert(Caveat { kind: NoteKind::Remark, text });
     }
     notes.into_iter().collect()
 }

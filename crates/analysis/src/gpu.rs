@@ -82,23 +82,35 @@ impl GpuTotals {
     }
 
     pub fn allocation(&mut self, allocation: &Allocation) {
-        if allocation.released {
-            self.allocations.frees += 1;
-        } else {
-            self.allocations.count += 1;
-            self.allocations.bytes = self.allocations.bytes.saturating_add(allocation.bytes);
+        let totals = &mut self.allocations;
+        match (allocation.level, allocation.action) {
+            (AllocationLevel::Scratch, AllocationAction::Allocate) => {
+                totals.scratch.add(allocation.span.nanoseconds(), allocation.bytes)
+            }
+            (AllocationLevel::Scratch, _) => {}
+            (_, AllocationAction::Allocate) => {
+                totals.count += 1;
+                totals.bytes = totals.bytes.saturating_add(allocation.bytes);
+            }
+            _ => totals.frees += 1,
         }
     }
 
     pub fn paging(&mut self, paging: &Paging) {
-        let UnifiedMemory { cpu_faults, gpu_faults, gpu_fault_ns, migrations } = &mut self.unified_memory;
+        let (totals, nanoseconds) = (&mut self.unified_memory, paging.span.nanoseconds());
+        let add = |total: &mut u64, amount| *total = total.saturating_add(amount);
         match paging.kind {
-            PagingKind::CpuFault => *cpu_faults = cpu_faults.saturating_add(paging.amount),
+            PagingKind::CpuFault => add(&mut totals.cpu_faults, paging.amount),
             PagingKind::GpuFault => {
-                *gpu_faults = gpu_faults.saturating_add(paging.amount);
-                *gpu_fault_ns = gpu_fault_ns.saturating_add(paging.span.nanoseconds());
+                add(&mut totals.gpu_faults, paging.amount);
+                add(&mut totals.gpu_fault_ns, nanoseconds);
             }
-            _ => migrations.add(paging.span.nanoseconds(), paging.amount),
+            PagingKind::QueueEviction => {
+                totals.queue_evictions += 1;
+                add(&mut totals.queue_eviction_ns, nanoseconds);
+            }
+            PagingKind::QueueRetry | PagingKind::Unmap => {}
+            _ => totals.migrations.add(nanoseconds, paging.amount),
         }
     }
 
@@ -124,10 +136,11 @@ impl GpuTotals {
             let covered = std::mem::take(self.device_time.entry(id)).finish();
             let (span_ns, busy_ns, short_gaps_ns) =
                 (covered.span_ns(), covered.busy_ns, covered.short_gaps_ns);
-            let (index, name, idle_ns) = (id.0, device.name.clone(), span_ns - busy_ns);
+            let (index, name, idle_ns) = (catalog.gpu_index(id), device.name.clone(), span_ns - busy_ns);
             let startup_ns = covered.paused_before(warm);
-            report.devices.extend(covered.whole.map(|_| DeviceUse {
+            report.devices.extend(covered.whole.filter(|_| !device.is_cpu()).map(|_| DeviceUse {
                 index,
+                vendor: device.vendor.clone(),
                 name,
                 span_ns,
                 busy_ns,
@@ -189,7 +202,8 @@ impl GpuTotals {
             total.timing.merge(runs.timing);
         }
         let totals = by_name.into_iter().map(
-            |(name, Runs { timing, longest: Kernel { grid, block, resources, .. }, .. })| {
+            |(name, Runs { timing, longest: Kernel { grid, block, resources, dispatch, .. }, .. })| {
+                let symbol = dispatch.map(|dispatch| catalog.symbols[dispatch.symbol]).unwrap_or_default();
                 let Resources { registers, local_bytes, .. } = resources;
                 let shared_bytes = resources.shared_bytes();
                 KernelTotal {
@@ -199,6 +213,8 @@ impl GpuTotals {
                     grid,
                     block,
                     registers,
+                    scalar_registers: symbol.scalar_registers,
+                    accumulation_registers: symbol.accumulation_registers,
                     shared_bytes,
                     local_bytes,
                 }

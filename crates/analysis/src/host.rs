@@ -15,7 +15,7 @@ struct Launched {
 
 #[derive(Default)]
 pub struct HostTotals {
-    calls: IdList<NameId, Option<(CallClass, Timing)>>,
+    calls: IdList<NameId, Option<((Api, CallClass), Timing)>>,
     /// For each domain in which the name is used.
     markers: IdList<NameId, Vec<(Option<NameId>, Timing)>>,
     marks: u64,
@@ -41,7 +41,7 @@ impl HostTotals {
     pub fn call(&mut self, call: &Call) {
         self.calls
             .entry(call.name)
-            .get_or_insert((call.class, Timing::default()))
+            .get_or_insert(((call.api, call.class), Timing::default()))
             .1
             .add(call.span.nanoseconds());
     }
@@ -76,13 +76,16 @@ impl HostTotals {
         });
 
         let api = &mut report.api;
-        for (name, (class, timing)) in self.calls.iter().filter_map(|(name, call)| Some((name, (*call)?))) {
+        for (name, ((owner, class), timing)) in
+            self.calls.iter().filter_map(|(name, call)| Some((name, (*call)?)))
+        {
             let waits = matches!(class, CallClass::Wait | CallClass::BlockingCopy);
             api.count += timing.calls;
             api.total_ns = api.total_ns.saturating_add(timing.total_ns);
             api.waiting_ns = api.waiting_ns.saturating_add(if waits { timing.total_ns } else { 0 });
             api.by_name.push(CallTotal {
                 name: catalog.name(name).into(),
+                api: owner.label(),
                 class: class.label(),
                 waits,
                 timing,

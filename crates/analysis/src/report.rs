@@ -45,6 +45,8 @@ pub struct RecordingInfo {
     pub duration_ns: u64,
     /// From the start of the command to that of the window.
     pub delay_ns: u64,
+    /// Recording was off for parts of the window.
+    pub intermittent: bool,
     pub exit: Option<Exit>,
     /// False if a journal was cut short.
     pub complete: bool,
@@ -63,6 +65,7 @@ pub struct ProcessInfo {
 #[derive(Debug, Serialize)]
 pub struct DeviceUse {
     pub index: u32,
+    pub vendor: String,
     pub name: String,
     pub span_ns: u64,
     pub busy_ns: u64,
@@ -122,10 +125,14 @@ pub struct KernelTotal {
     pub short_name: String,
     #[serde(flatten)]
     pub timing: Timing,
-    /// These five are of its longest run.
+    /// These and all that follow are of its longest run.
     pub grid: [u32; 3],
     pub block: [u32; 3],
+    /// On AMD, vector registers.
     pub registers: u32,
+    /// These two are zero on NVIDIA.
+    pub scalar_registers: u32,
+    pub accumulation_registers: u32,
     pub shared_bytes: u64,
     pub local_bytes: u32,
 }
@@ -185,6 +192,8 @@ pub struct Allocations {
     pub count: u64,
     pub bytes: u64,
     pub frees: u64,
+    /// What AMD's runtime allocated for kernels' scratch memory; not among the above.
+    pub scratch: Transfers,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -193,11 +202,15 @@ pub struct UnifiedMemory {
     pub gpu_faults: u64,
     pub gpu_fault_ns: u64,
     pub migrations: Transfers,
+    /// How often and how long AMD's driver stopped the queues.
+    pub queue_evictions: u64,
+    pub queue_eviction_ns: u64,
 }
 
 #[derive(Debug, Default, Serialize)]
 pub struct Calls {
     pub count: u64,
+    /// Calls that other recorded calls made count twice.
     pub total_ns: u64,
     /// In calls that wait for the GPU, summed over threads.
     pub waiting_ns: u64,
@@ -207,6 +220,7 @@ pub struct Calls {
 #[derive(Debug, Serialize)]
 pub struct CallTotal {
     pub name: String,
+    pub api: &'static str,
     pub class: &'static str,
     pub waits: bool,
     #[serde(flatten)]

@@ -11,6 +11,9 @@ pub enum Error {
     #[error("cannot write {}: {cause}. Choose another folder with -o, or free some space if the disk is full", path.display())]
     Write { path: PathBuf, cause: io::Error },
 
+    #[error("{} is there already, and no profiler wrote it. Move it, or choose another folder with -o", .0.display())]
+    Occupied(PathBuf),
+
     #[error("{} holds no recording (*.wtap). Give the folder or file that `wavetap run` named", .0.display())]
     NoRecording(PathBuf),
 

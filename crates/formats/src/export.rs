@@ -1,69 +1,86 @@
-//! Writes a recording in another format, whole or not at all.
+//! Writes a recording in another format, under one name or under one for each process.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use tempfile::TempPath;
-use wavetap_model::{Catalog, Event};
+use foldhash::HashMap;
+use wavetap_model::{Catalog, Event, IdList, Process, ProcessId};
 
-use crate::{Error, Result, perfetto, rocpd};
+use crate::output::{Members, Output};
+use crate::{Destination, Format, Result, Style};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Format {
-    Rocpd,
-    Perfetto,
+/// Each holds a few descriptors and megabytes. Further ones wait for another pass over the recording.
+const MAX_OPEN: usize = 32;
+
+#[derive(Clone)]
+pub enum Routing {
+    One(Destination),
+    /// Processes with the same destination share its files. One with no events gets none.
+    ByProcess(Arc<dyn Fn(&Process) -> Destination + Send + Sync>),
 }
 
-impl Format {
-    pub const ALL: [Format; 2] = [Format::Rocpd, Format::Perfetto];
-    /// Names the files that are made from several journals.
-    pub const MERGED_STEM: &str = "merged";
-
-    pub fn file_name(self, stem: &str) -> String {
-        match self {
-            Format::Rocpd => format!("{stem}_results.db"),
-            Format::Perfetto => format!("{stem}_results.pftrace"),
-        }
-    }
+#[derive(Default)]
+pub struct Written {
+    pub files: Vec<PathBuf>,
+    /// To be printed.
+    pub text: String,
 }
 
-pub(crate) trait Writer: Send {
-    fn write(&mut self, catalog: &Catalog, events: &[Event]) -> io::Result<()>;
-    fn finish(self: Box<Self>, catalog: &Catalog) -> io::Result<()>;
-}
-
-/// The file gets its name only in `finish`. Dropping the export removes it.
+/// Dropping it removes the files that are not whole.
 pub struct Export {
-    writer: Box<dyn Writer>,
-    draft: TempPath,
-    path: PathBuf,
+    format: Format,
+    style: Style,
+    routing: Routing,
+    /// Numbered in the order of their first events. Those of this pass start at `first_open`.
+    numbers: HashMap<Destination, usize>,
+    of_process: IdList<ProcessId, Option<(usize, Destination)>>,
+    first_open: usize,
+    open: Vec<Output>,
+    pub written: Written,
 }
 
 impl Export {
-    pub fn create(format: Format, folder: &Path, stem: &str, catalog: &Catalog) -> Result<Export> {
-        let path = folder.join(format.file_name(stem));
-        let start = || -> io::Result<(Box<dyn Writer>, TempPath)> {
-            let (file, draft) =
-                tempfile::Builder::new().prefix(".wavetap-partial-").tempfile_in(folder)?.into_parts();
-            let writer: Box<dyn Writer> = match format {
-                Format::Rocpd => {
-                    Box::new(rocpd::Database::create(&draft, catalog).map_err(io::Error::other)?)
-                }
-                Format::Perfetto => Box::new(perfetto::Trace::new(file)),
-            };
-            Ok((writer, draft))
+    pub fn new(format: Format, style: Style, routing: Routing, catalog: &Catalog) -> Result<Export> {
+        let open = match &routing {
+            Routing::One(only) => vec![Output::create(format, &style, only.clone(), Members::All, catalog)?],
+            Routing::ByProcess(_) => Vec::new(),
         };
-        let (writer, draft) = start().map_err(Error::writing(&path))?;
-        Ok(Export { writer, draft, path })
+        let (numbers, of_process, written) = Default::default();
+        Ok(Export { format, style, routing, numbers, of_process, first_open: 0, open, written })
     }
 
     pub fn write(&mut self, catalog: &Catalog, events: &[Event]) -> Result<()> {
-        self.writer.write(catalog, events).map_err(Error::writing(&self.path))
+        let Routing::ByProcess(route) = &self.routing else { return self.open[0].write(catalog, events) };
+        for events in events.chunk_by(|one, next| catalog.process_of(one) == catalog.process_of(next)) {
+            let process = catalog.process_of(&events[0]);
+            let (number, destination) = self.of_process.entry(process).get_or_insert_with(|| {
+                let (destination, next) = (route(&catalog.processes[process]), self.numbers.len());
+                (*self.numbers.entry(destination.clone()).or_insert(next), destination)
+            });
+            let Some(place @ ..MAX_OPEN) = number.checked_sub(self.first_open) else { continue };
+            if place >= self.open.len() {
+                let members = Members::Only([process].into());
+                self.open.push(Output::create(
+                    self.format,
+                    &self.style,
+                    destination.clone(),
+                    members,
+                    catalog,
+                )?);
+            }
+            let Some(output) = self.open.get_mut(place) else { continue };
+            if let Members::Only(members) = &mut output.members {
+                members.insert(process);
+            }
+            output.write(catalog, events)?;
+        }
+        Ok(())
     }
 
-    pub fn finish(self, catalog: &Catalog) -> Result<PathBuf> {
-        let Export { writer, draft, path } = self;
-        writer.finish(catalog).and_then(|()| Ok(draft.persist(&path)?)).map_err(Error::writing(&path))?;
-        Ok(path)
+    /// Gives the files their names. True if the recording must be read again, for more files.
+    pub fn finish_pass(&mut self, catalog: &Catalog) -> Result<bool> {
+        self.first_open += MAX_OPEN;
+        self.open.drain(..).try_for_each(|output| output.finish(catalog, &mut self.written))?;
+        Ok(self.first_open < self.numbers.len())
     }
 }

@@ -20,6 +20,8 @@ pub struct Renumbering {
     threads: IdList<ThreadId, ThreadId>,
     devices: IdList<DeviceId, DeviceId>,
     streams: IdList<StreamId, StreamId>,
+    code_objects: IdList<CodeObjectId, CodeObjectId>,
+    symbols: IdList<SymbolId, SymbolId>,
     scopes: IdList<ScopeId, ScopeId>,
     /// Added to call ids, which each journal counts from the same start.
     call_base: u64,
@@ -75,10 +77,7 @@ impl Renumbering {
                 put(&mut self.threads, id, &mut catalog.threads, thread)
             }
             Definition::Device(id, device) => {
-                let same = catalog
-                    .devices
-                    .iter()
-                    .find(|(_, other)| !other.uuid.is_empty() && other.uuid == device.uuid);
+                let same = catalog.devices.iter().find(|(_, other)| other.is_same(&device));
                 match same.map(|(place, _)| place) {
                     Some(place) if self.devices.get(id).is_none() => append(&mut self.devices, id, || place),
                     _ => put(&mut self.devices, id, &mut catalog.devices, device),
@@ -88,6 +87,16 @@ impl Renumbering {
                 map(&self.processes, &mut stream.process)?;
                 map(&self.devices, &mut stream.device)?;
                 append(&mut self.streams, id, || catalog.streams.push(stream))
+            }
+            Definition::CodeObject(id, mut code_object) => {
+                map(&self.processes, &mut code_object.process)?;
+                map(&self.devices, &mut code_object.device)?;
+                append(&mut self.code_objects, id, || catalog.code_objects.push(code_object))
+            }
+            Definition::Symbol(id, mut symbol) => {
+                map_some(&self.code_objects, &mut symbol.code_object)?;
+                map(&self.names, &mut symbol.name)?;
+                append(&mut self.symbols, id, || catalog.symbols.push(symbol))
             }
             Definition::Scope(id, mut scope) => {
                 map_some(&self.scopes, &mut scope.parent)?;
@@ -114,11 +123,17 @@ impl Renumbering {
             }
             Event::Call(call) => {
                 self.call(&mut call.id);
+                call.parent.iter_mut().for_each(|parent| self.call(parent));
+                map_some(&self.names, &mut call.library)?;
                 map(&self.threads, &mut call.thread)?;
                 map(&self.names, &mut call.name)
             }
             Event::Kernel(kernel) => {
                 map(&self.names, &mut kernel.name)?;
+                kernel
+                    .dispatch
+                    .iter_mut()
+                    .try_for_each(|dispatch| map(&self.symbols, &mut dispatch.symbol))?;
                 self.work(&mut kernel.work)
             }
             Event::Copy(copy) => {
@@ -133,6 +148,8 @@ impl Renumbering {
             }
             Event::Paging(paging) => {
                 map(&self.threads, &mut paging.thread)?;
+                map_some(&self.names, &mut paging.operation)?;
+                map_some(&self.devices, &mut paging.peer)?;
                 map_some(&self.devices, &mut paging.device)
             }
         }

@@ -10,6 +10,8 @@ pub struct Catalog {
     pub threads: IdList<ThreadId, Thread>,
     pub devices: IdList<DeviceId, Device>,
     pub streams: IdList<StreamId, Stream>,
+    pub code_objects: IdList<CodeObjectId, CodeObject>,
+    pub symbols: IdList<SymbolId, Symbol>,
     pub scopes: IdList<ScopeId, Scope>,
     pub losses: Vec<Loss>,
     pub notes: Vec<Note>,
@@ -22,6 +24,33 @@ pub struct UnknownId;
 impl Catalog {
     pub fn name(&self, id: NameId) -> &str {
         &self.names[id]
+    }
+
+    /// The number by which users know a GPU: its place among the GPUs.
+    pub fn gpu_index(&self, id: DeviceId) -> u32 {
+        self.devices.values()[..id.index()].iter().filter(|device| !device.is_cpu()).count() as u32
+    }
+
+    pub fn process_of(&self, event: &Event) -> ProcessId {
+        match *event {
+            Event::Marker(Marker { thread, .. })
+            | Event::Call(Call { thread, .. })
+            | Event::Allocation(Allocation { origin: Origin { thread, .. }, .. })
+            | Event::Paging(Paging { thread, .. }) => self.threads[thread].process,
+            Event::Kernel(Kernel { work, .. })
+            | Event::Copy(MemoryCopy { work, .. })
+            | Event::Fill(Fill { work, .. }) => self.streams[work.stream].process,
+        }
+    }
+
+    pub fn lost_events(&self) -> u64 {
+        self.losses.iter().fold(0, |sum, loss| sum.saturating_add(loss.events))
+    }
+
+    /// From its start to its end, or to the recording's if it outlived that.
+    pub fn lifetime(&self, process: &Process) -> Span {
+        let end = process.ended.or(self.runs[process.run].ended).unwrap_or(process.started);
+        Span { start: process.started, end }
     }
 
     /// The scope and those around it, innermost first.

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DeviceId, NameId, ProcessId, RunId, ScopeId, Span, StreamId, ThreadId, Timestamp};
+use crate::id::*;
+use crate::{Span, Timestamp};
 
 /// A run, process, thread or device may be defined again, and the later definition stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +19,8 @@ pub enum Definition {
     Thread(ThreadId, Thread),
     Device(DeviceId, Device),
     Stream(StreamId, Stream),
+    CodeObject(CodeObjectId, CodeObject),
+    Symbol(SymbolId, Symbol),
     Scope(ScopeId, Scope),
     Loss(Loss),
     Note(Note),
@@ -35,6 +38,9 @@ pub struct Run {
     pub started_unix_ns: u64,
     /// The part of the run that was to be recorded.
     pub window: Span,
+    /// Recording was off for parts of the window.
+    #[serde(default)]
+    pub intermittent: bool,
     /// `None` until the recording is over, and so in a journal that was cut.
     pub ended: Option<Timestamp>,
     /// `None` if the recording ended before the command did.
@@ -46,6 +52,8 @@ pub struct Run {
 pub enum Exit {
     Code(i32),
     Signal(i32),
+    /// The program was not wavetap's child.
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +73,7 @@ pub struct Process {
     /// The last program that it ran.
     pub command: Vec<String>,
     pub rank: Option<u32>,
-    /// Rank and device variables only.
+    /// Rank and device variables, and those that the names of its files use.
     pub variables: BTreeMap<String, String>,
     pub started: Timestamp,
     pub ended: Option<Timestamp>,
@@ -88,6 +96,34 @@ pub struct Device {
     pub uuid: String,
     pub memory_bytes: u64,
     pub compute_units: u32,
+    /// For what AMD's driver lists, which includes the CPUs.
+    #[serde(default)]
+    pub node: Option<Node>,
+}
+
+impl Device {
+    pub fn is_cpu(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.is_cpu)
+    }
+
+    /// Processes number one GPU differently. The partitions of an AMD GPU may share a uuid, or have none.
+    pub fn is_same(&self, other: &Device) -> bool {
+        match (&self.node, &other.node) {
+            (Some(ours), Some(theirs)) => (&ours.host, ours.number) == (&theirs.host, theirs.number),
+            (None, None) => !self.uuid.is_empty() && self.uuid == other.uuid,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub host: String,
+    pub number: u32,
+    pub is_cpu: bool,
+    pub model: String,
+    /// Under the names that AMD's files use.
+    pub properties: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +132,40 @@ pub struct Stream {
     pub device: DeviceId,
     /// The vendor's own number.
     pub number: u32,
+    /// On AMD, the hardware queue, or zero for copies. A stream has one of these values for each that it uses.
+    #[serde(default)]
+    pub queue: Option<u64>,
+}
+
+/// A compiled module, as loaded onto one GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CodeObject {
+    pub process: ProcessId,
+    pub device: DeviceId,
+    pub uri: String,
+    pub load_base: u64,
+    pub load_size: u64,
+    pub load_delta: i64,
+    /// The address and size of what it was loaded from, unless that was a file.
+    pub memory: Option<(u64, u64)>,
+}
+
+/// A kernel in a code object. Only those that ran are defined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Symbol {
+    pub code_object: Option<CodeObjectId>,
+    /// Mangled, and with the ending `.kd`.
+    pub name: NameId,
+    pub descriptor_address: u64,
+    pub entry_address: u64,
+    pub argument_bytes: u32,
+    pub argument_alignment: u32,
+    /// What a dispatch needs at least, for each block and for each thread.
+    pub shared_bytes: u32,
+    pub local_bytes: u32,
+    pub scalar_registers: u32,
+    pub vector_registers: u32,
+    pub accumulation_registers: u32,
 }
 
 /// A range, inside the ranges of its parent.
@@ -131,6 +201,8 @@ pub enum LossCause {
     /// The program wrote over the shared memory.
     DamagedMemory,
     DamagedJournal,
+    /// Page and queue events.
+    DroppedByDriver,
 }
 
 /// Something that the user should know, as a whole sentence.

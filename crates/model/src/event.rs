@@ -1,6 +1,6 @@
 //! Things that happen, at a time or over a span.
 
-use crate::{CallId, DeviceId, NameId, ScopeId, Span, StreamId, ThreadId, Timestamp};
+use crate::{CallId, DeviceId, NameId, ScopeId, Span, StreamId, SymbolId, ThreadId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
@@ -19,11 +19,11 @@ impl Event {
         match self {
             Event::Marker(Marker { span, .. })
             | Event::Call(Call { span, .. })
+            | Event::Allocation(Allocation { span, .. })
             | Event::Paging(Paging { span, .. }) => *span,
             Event::Kernel(Kernel { work, .. })
             | Event::Copy(MemoryCopy { work, .. })
             | Event::Fill(Fill { work, .. }) => work.span,
-            Event::Allocation(allocation) => Span::instant(allocation.time),
         }
     }
 }
@@ -57,7 +57,29 @@ stored_enum! {
 }
 
 stored_enum! { MarkerApi { Roctx = "ROCTx", Nvtx = "NVTX", } }
-stored_enum! { Api { CudaRuntime = "cuda_runtime", CudaDriver = "cuda_driver", } }
+
+stored_enum! {
+    Api {
+        CudaRuntime = "cuda_runtime",
+        CudaDriver = "cuda_driver",
+        HipRuntime = "hip_runtime",
+        HipCompiler = "hip_compiler",
+        HsaCore = "hsa_core",
+        HsaAmd = "hsa_amd",
+        HsaImage = "hsa_image",
+        HsaFinalizer = "hsa_finalizer",
+        Rccl = "rccl",
+        OpenMp = "openmp",
+        /// Any other, which the call names.
+        Library = "library",
+    }
+}
+
+impl Api {
+    pub fn is_hsa(self) -> bool {
+        matches!(self, Api::HsaCore | Api::HsaAmd | Api::HsaImage | Api::HsaFinalizer)
+    }
+}
 
 stored_enum! {
     CallClass {
@@ -92,8 +114,30 @@ stored_enum! {
         MigrateToDevice = "migrate_to_device",
         MigrateToHost = "migrate_to_host",
         MigrateToPeer = "migrate_to_peer",
+        /// The driver stopped a GPU's queues while it moved memory.
+        QueueEviction = "queue_eviction",
+        /// It could not start them again yet.
+        QueueRetry = "queue_retry",
+        Unmap = "unmap",
     }
 }
+
+impl PagingKind {
+    pub fn is_migration(self) -> bool {
+        matches!(self, PagingKind::MigrateToDevice | PagingKind::MigrateToHost | PagingKind::MigrateToPeer)
+    }
+}
+
+stored_enum! {
+    AllocationAction {
+        Allocate = "allocate",
+        Free = "free",
+        /// The runtime took scratch memory back.
+        Reclaim = "reclaim",
+    }
+}
+
+stored_enum! { AllocationLevel { Real = "real", Virtual = "virtual", Scratch = "scratch", } }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Marker {
@@ -113,7 +157,11 @@ pub struct Call {
     pub thread: ThreadId,
     pub name: NameId,
     pub id: CallId,
+    /// The call that made this one.
+    pub parent: Option<CallId>,
     pub api: Api,
+    /// For `Api::Library`, a name such as `ROCJPEG_API`.
+    pub library: Option<NameId>,
     pub class: CallClass,
     pub failed: bool,
     pub unfinished: bool,
@@ -124,6 +172,7 @@ pub struct Call {
 pub struct Origin {
     /// The process's main thread, if the call is unknown.
     pub thread: ThreadId,
+    /// The call need not have been recorded.
     pub call: Option<CallId>,
     /// The ranges that were open at the call.
     pub scope: Option<ScopeId>,
@@ -169,6 +218,26 @@ pub struct Kernel {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub resources: Resources,
+    pub dispatch: Option<Dispatch>,
+}
+
+/// What AMD's runtime tells of a kernel besides.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Dispatch {
+    /// Counts a process's kernels in the order of their launches.
+    pub number: u64,
+    pub symbol: SymbolId,
+    /// The threads by which the last block of each axis falls short.
+    pub missing_threads: [u16; 3],
+}
+
+impl Kernel {
+    /// The grid in threads.
+    pub fn work_items(&self) -> [u64; 3] {
+        let missing = self.dispatch.map_or([0; 3], |dispatch| dispatch.missing_threads);
+        let whole = |axis: usize| u64::from(self.grid[axis]) * u64::from(self.block[axis]);
+        [0, 1, 2].map(|axis| whole(axis).saturating_sub(missing[axis].into()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -178,9 +247,11 @@ pub struct MemoryCopy {
     pub direction: Direction,
     pub source: Memory,
     pub destination: Memory,
-    /// `None` is the host.
+    /// `None` is the host, where the vendor names no CPU.
     pub source_device: Option<DeviceId>,
     pub destination_device: Option<DeviceId>,
+    /// The source's and the destination's, or zeroes.
+    pub addresses: [u64; 2],
 }
 
 impl MemoryCopy {
@@ -199,24 +270,42 @@ pub struct Fill {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Allocation {
-    pub time: Timestamp,
+    pub span: Span,
     pub origin: Origin,
     pub device: Option<DeviceId>,
     pub address: u64,
     pub bytes: u64,
     pub memory: Memory,
-    pub released: bool,
+    pub action: AllocationAction,
+    pub level: AllocationLevel,
+    /// For scratch memory: the queue that it serves, and the runtime's flags.
+    pub queue: u64,
+    pub flags: u16,
 }
 
-/// A fault in unified memory, or the move that followed.
+/// A fault in unified memory, or what the driver did to move memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Paging {
     pub span: Span,
     /// The process's main thread.
     pub thread: ThreadId,
     pub device: Option<DeviceId>,
+    /// The other end of a migration, where known.
+    pub peer: Option<DeviceId>,
     pub kind: PagingKind,
+    /// The name that AMD's driver has for it, which tells its cause.
+    pub operation: Option<NameId>,
     pub address: u64,
-    /// Faults, or bytes moved.
+    /// Bytes moved or unmapped, or else a count.
     pub amount: u64,
+}
+
+impl Paging {
+    /// The source and the destination of a migration.
+    pub fn ends(&self) -> Option<(Option<DeviceId>, Option<DeviceId>)> {
+        match self.kind {
+            PagingKind::MigrateToHost => Some((self.device, self.peer)),
+            kind => kind.is_migration().then_some((self.peer, self.device)),
+        }
+    }
 }

@@ -36,6 +36,8 @@ ids! {
     ThreadId;
     DeviceId;
     StreamId;
+    CodeObjectId;
+    SymbolId;
     /// A set of marker ranges that were open together.
     ScopeId;
 }

@@ -17,6 +17,9 @@ pub enum Error {
     #[error("another wavetap is still recording into {}. Wait for it, or choose another folder with -o", .0.display())]
     FolderInUse(PathBuf),
 
+    #[error("another wavetap is still recording into {}. Wait for it, or choose another name with -o", .0.display())]
+    NameInUse(PathBuf),
+
     #[error(
         "cannot unpack the agent ({0}). Set TMPDIR to a short path that you can write to and run programs from"
     )]

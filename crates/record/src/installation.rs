@@ -1,21 +1,25 @@
-//! Unpacks the embedded agent and the `roctx` module into a private folder named by their content.
+//! Unpacks the embedded agent, its plug-in and the `roctx` module into a private folder named by their content.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::StatVfsMountFlags;
+use wavetap_formats::create_private_folder;
+use wavetap_wire::LAUNCHER_LINK;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{Error, Result, create_private_folder};
+use crate::{Error, Result};
 
 const AGENT: &str = "libwavetap-agent.so";
+const PLUGIN: &str = "libwavetap-plugin.so";
 /// A socket's path holds 107 bytes, and ours adds about 30 to the folder's.
 const MAX_FOLDER_BYTES: usize = 70;
 
-const FILES: [(&str, &[u8]); 4] = [
-    (AGENT, include_bytes!(env!("WAVETAP_AGENT"))),
+const FILES: [(&str, &[u8]); 5] = [
+    (AGENT, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/libwavetap_agent.so"))),
+    (PLUGIN, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/libwavetap_plugin.so"))),
     ("python/roctx/__init__.py", include_bytes!("../../../python/roctx/__init__.py")),
     ("python/roctx/_api.py", include_bytes!("../../../python/roctx/_api.py")),
     ("python/roctx/context_decorators.py", include_bytes!("../../../python/roctx/context_decorators.py")),
@@ -25,6 +29,7 @@ pub struct Installation {
     /// Only this user can enter it.
     pub private_folder: PathBuf,
     pub agent: PathBuf,
+    pub plugin: PathBuf,
     pub python_path: PathBuf,
 }
 
@@ -58,8 +63,19 @@ impl Installation {
                 draft.persist(path)?;
             }
         }
-        Ok(Installation { agent: folder.join(AGENT), python_path: folder.join("python"), private_folder })
+        link_launcher(&folder)?;
+        let [agent, plugin, python_path] = [AGENT, PLUGIN, "python"].map(|name| folder.join(name));
+        Ok(Installation { private_folder, agent, plugin, python_path })
     }
+}
+
+/// An agent that is preloaded by hand starts its collector through this link.
+fn link_launcher(folder: &Path) -> io::Result<()> {
+    let (link, Ok(wavetap)) = (folder.join(LAUNCHER_LINK), std::env::current_exe()) else { return Ok(()) };
+    if !fs::read_link(&link).is_ok_and(|target| target == wavetap) {
+        tempfile::Builder::new().make_in(folder, |draft| symlink(&wavetap, draft))?.persist(link)?;
+    }
+    Ok(())
 }
 
 fn own_folder(place: &Path) -> io::Result<PathBuf> {

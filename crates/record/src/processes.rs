@@ -31,6 +31,7 @@ impl LiveProcess {
 }
 
 struct Status {
+    parent_pid: u32,
     start_ticks: u64,
     /// Between the two halves of an `exec`, a process has no environment yet.
     in_exec: bool,
@@ -47,8 +48,16 @@ impl Status {
         // A process whose first thread has ended shows as a zombie while its other threads run.
         let ended = matches!(fields[0], "Z" | "X") && number(20)? <= 1;
         let in_exec = number(23)? != 0 && number(26)? != 1 && number(51) == Some(0);
-        (!ended && number(9)? & KERNEL_THREAD == 0).then_some(Status { start_ticks: number(22)?, in_exec })
+        (!ended && number(9)? & KERNEL_THREAD == 0).then_some(Status {
+            parent_pid: number(4)? as u32,
+            start_ticks: number(22)?,
+            in_exec,
+        })
     }
+}
+
+pub fn parent_of(pid: u32) -> u32 {
+    Status::read(pid).map_or(std::os::unix::process::parent_id(), |status| status.parent_pid)
 }
 
 /// The processes younger than wavetap that have, or may be about to have, `session` in their environment.

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use rustix::fs::Access;
-use wavetap_wire::{ASAN_OPTION, Obstacle, SESSION_VARIABLE, Session};
+use wavetap_wire::{ASAN_OPTION, Kinds, Obstacle, SESSION_VARIABLE, Session};
 
 use crate::signals::Inherited;
-use crate::{Error, Installation, Result};
+use crate::{Error, Installation, Result, Settings};
 
 pub struct Program {
     path: PathBuf,
@@ -51,14 +51,13 @@ impl Program {
     pub fn start(
         &self,
         words: &[OsString],
-        agent: &Installation,
-        session: &Session,
+        variables: Vec<(OsString, OsString)>,
         signals: Inherited,
     ) -> Result<Child> {
         let mut command = Command::new(&self.path);
         command.arg0(&words[0]).args(&words[1..]);
         if !self.obstacle.is_some_and(Obstacle::rejects_preload) {
-            command.envs(variables(agent, session));
+            command.envs(variables);
         }
         // SAFETY: `restore` makes only calls that are safe after a fork.
         unsafe { command.pre_exec(move || signals.restore()) };
@@ -66,22 +65,45 @@ impl Program {
     }
 }
 
-fn variables(installation: &Installation, session: &Session) -> Vec<(OsString, OsString)> {
-    let extended = |name: &str, item: &OsStr| {
+/// Replaces wavetap with the program, unprofiled. Returns only if that fails.
+pub fn become_program(words: &[OsString]) -> Error {
+    Program::find(&words[0]).map_or_else(
+        |error| error,
+        |Program { path, .. }| Error::CannotRun {
+            cause: Command::new(&path).arg0(&words[0]).args(&words[1..]).exec(),
+            path,
+        },
+    )
+}
+
+/// What the program's environment needs, to be recorded.
+pub fn variables(
+    installation: &Installation,
+    session: &Session,
+    settings: &Settings,
+) -> Vec<(OsString, OsString)> {
+    let list = |name: &str, separator: &str, before: &[OsString], after: Option<&OsStr>| {
         let old = std::env::var_os(name).filter(|old| !old.is_empty());
-        (name.into(), old.map_or(item.into(), |old| [&old, item].join(OsStr::new(":"))))
+        let items: Vec<_> =
+            before.iter().map(OsString::as_os_str).chain(old.as_deref()).chain(after).collect();
+        (name.into(), items.join(OsStr::new(separator)))
     };
-    let agent = installation.agent.as_os_str();
+    let (agent, plugin, kinds) =
+        (installation.agent.as_os_str(), installation.plugin.as_os_str(), session.kinds);
     let mut variables = vec![
         (OsStr::from_bytes(SESSION_VARIABLE.to_bytes()).into(), session.to_string().into()),
-        extended("LD_PRELOAD", agent),
-        extended("PYTHONPATH", installation.python_path.as_os_str()),
-        extended("ASAN_OPTIONS", ASAN_OPTION.as_ref()),
+        list("LD_PRELOAD", ":", &settings.preload, Some(agent)),
+        list("PYTHONPATH", ":", &[], Some(installation.python_path.as_os_str())),
+        list("ASAN_OPTIONS", ":", &[], Some(ASAN_OPTION.as_ref())),
         ("NVTX_INJECTION64_PATH".into(), agent.into()),
     ];
-    if session.kinds.needs_gpu() {
-        variables.push(("CUDA_INJECTION64_PATH".into(), agent.into()));
-    }
+    variables.extend(kinds.needs_cuda().then(|| ("CUDA_INJECTION64_PATH".into(), agent.into())));
+    variables.extend(kinds.needs_rocm().then(|| list("HSA_TOOLS_LIB", " ", &[], Some(plugin))));
+    // These two runtimes take the first tool that they are given.
+    variables
+        .extend(kinds.has(Kinds::OPENMP).then(|| list("OMP_TOOL_LIBRARIES", ":", &[plugin.into()], None)));
+    variables.extend(kinds.has(Kinds::KOKKOS).then(|| ("KOKKOS_TOOLS_LIBS".into(), plugin.into())));
+    variables.extend(settings.environment.iter().cloned());
     variables
 }
 

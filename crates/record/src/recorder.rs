@@ -1,22 +1,23 @@
 //! One recording of one command, from its start to the last block of the journal.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::os::fd::BorrowedFd;
-use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use rustix::event::{PollFd, PollFlags};
+use wavetap_formats::Destination;
 use wavetap_model::{Exit, Host, NoteKind, Run, Span, Timestamp};
 use wavetap_wire::clock::{Clock, boot_time_ns};
-use wavetap_wire::{CHUNK_BYTES, Session};
+use wavetap_wire::{CHUNK_BYTES, Schedule, Session};
 
 use crate::collector::Collector;
-use crate::program::{Program, release_inherited_descriptors};
-use crate::signals::Signals;
+use crate::output::JournalFile;
+use crate::processes::{self, LiveProcess};
+use crate::program::{self, Program, release_inherited_descriptors};
+use crate::signals::{Inherited, Signals, sleep_until_readable};
 use crate::stragglers::Stragglers;
-use crate::{Error, Installation, Result, Settings, Tail, job, output};
+use crate::target::Target;
+use crate::{Error, Installation, Result, Settings, Siblings, Tail, job};
 
 /// Between passes. The default buffer outlasts the longer pause at the fastest that a thread can emit.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
@@ -38,11 +39,11 @@ pub struct Recorder {
     session: String,
     wait_for_children: bool,
     signals: Signals,
-    program: Child,
+    target: Target,
     exit: Option<Exit>,
     warning: Option<String>,
     collector: Collector,
-    journal: PathBuf,
+    journal: JournalFile,
     tail: Tail,
 }
 
@@ -56,49 +57,99 @@ impl Recorder {
     /// Starts the program. The caller must not have started any thread yet.
     pub fn start(settings: &Settings) -> Result<Recorder> {
         let found = Program::find(&settings.command[0])?;
+        let launch =
+            |variables, signals| found.start(&settings.command, variables, signals).map(Target::Child);
+        Ok(Recorder { warning: found.warning(), ..Recorder::begin(settings, None, launch)? })
+    }
+
+    /// Records the process that started wavetap, which waits for `answer` to send it its new variables.
+    pub fn adopt(
+        settings: &Settings,
+        pid: u32,
+        answer: impl FnOnce(Vec<(OsString, OsString)>),
+    ) -> Result<Recorder> {
+        Recorder::begin(settings, Some(pid), |mut variables, _| {
+            let target = Target::Adopted(pid, LiveProcess::find(pid));
+            variables.retain(|(name, _)| name != "LD_PRELOAD");
+            answer(variables);
+            Ok(target)
+        })
+    }
+
+    fn begin(
+        settings: &Settings,
+        adopted_pid: Option<u32>,
+        launch: impl FnOnce(Vec<(OsString, OsString)>, Inherited) -> Result<Target>,
+    ) -> Result<Recorder> {
         let signals = Signals::take_over()?;
         let installation = Installation::unpack()?;
-        let run = describe_run(settings);
-        let socket = installation.private_folder.join(format!("{}-{:x}", std::process::id(), run.started.0));
+        let started = Timestamp(boot_time_ns());
+        let schedule = settings.schedule(started.0);
+        let run = describe_run(settings, started, &schedule, adopted_pid.unwrap_or(std::process::id()));
+        let socket = installation.private_folder.join(format!("{}-{:x}", std::process::id(), started.0));
         let session = Session {
             kinds: settings.kinds,
             clock: choose_clock(),
             lossy: settings.lossy,
             backlog_limit: (settings.buffer_bytes / CHUNK_BYTES as u64).max(1) as u32,
-            window_start: run.window.start.0,
-            window_end: run.window.end.0,
+            pausing: settings.pausing,
+            starts_paused: settings.starts_paused,
             collector_pid: std::process::id(),
+            adopted_pid: adopted_pid.unwrap_or(0),
+            schedule,
+            variables: &settings.recorded_variables.join(","),
             socket: socket.to_str().unwrap_or_default(),
         };
 
-        let (writer, journal) = output::start_journal(settings.folder.as_deref(), &run)?;
+        let (writer, journal) = JournalFile::start(&settings.output, &run)?;
         let launch = || {
-            let tail = Tail::new(File::open(&journal).map_err(Error::trying_to("read the journal"))?);
+            let tail = Tail::new(File::open(&journal.path).map_err(Error::trying_to("read the journal"))?);
             let collector = Collector::new(writer, &run, &session)?;
-            Ok((tail, collector, found.start(&settings.command, &installation, &session, signals.inherited)?))
+            Ok((
+                tail,
+                collector,
+                launch(program::variables(&installation, &session, settings), signals.inherited)?,
+            ))
         };
-        let (tail, mut collector, program) =
-            launch().inspect_err(|_: &Error| _ = fs::remove_file(&journal))?;
+        let (tail, mut collector, target) =
+            launch().inspect_err(|_: &Error| _ = fs::remove_file(&journal.path))?;
         release_inherited_descriptors();
-        collector.expected_pid = Some(program.id());
-        let (session, warning, wait_for_children) =
-            (session.to_string(), found.warning(), settings.wait_for_children);
+        collector.expected_pid = Some(target.pid());
+        let (session, wait_for_children) = (session.to_string(), settings.wait_for_children);
         Ok(Recorder {
             run,
             session,
             wait_for_children,
             signals,
-            program,
+            target,
             exit: None,
-            warning,
+            warning: None,
             collector,
             journal,
             tail,
         })
     }
 
+    pub fn pid(&self) -> u32 {
+        self.target.pid()
+    }
+
     pub fn journal(&self) -> &Path {
-        &self.journal
+        &self.journal.path
+    }
+
+    /// For a name that depends on the program's pid.
+    pub fn rename_journal(&mut self, name: &Destination) -> Result<()> {
+        self.journal.rename(name, &self.run)
+    }
+
+    /// After `record`: the journals of the ranks that share our name, unless one of them is still recording.
+    pub fn siblings_if_last(&self, name: &Destination) -> Result<Option<Siblings>> {
+        self.journal.siblings_if_last(name, &self.run)
+    }
+
+    pub fn saw_events(&self) -> bool {
+        self.collector.saw_events()
     }
 
     /// A reader at the start of the journal.
@@ -139,9 +190,10 @@ impl Recorder {
 
     fn relay_signals(&mut self) -> bool {
         let had_ended = self.exit.is_some();
-        let asked_to_end = self.signals.relay((!had_ended).then(|| self.program.id()));
-        if let (false, Ok(Some(status))) = (had_ended, self.program.try_wait()) {
-            self.exit = Some(status.signal().map_or(Exit::Code(status.code().unwrap_or(1)), Exit::Signal));
+        let asked_to_end = self.signals.relay((!had_ended && !self.target.is_adopted()).then(|| self.pid()));
+        if !had_ended {
+            let has_departed = self.collector.departed_pid == Some(self.pid());
+            self.exit = self.target.exit().or(has_departed.then_some(Exit::Unknown));
         }
         asked_to_end && had_ended
     }
@@ -169,7 +221,8 @@ impl Recorder {
             }
 
             if self.exit.is_some() {
-                let stragglers = stragglers.get_or_insert_with(|| Stragglers::new(self.wait_for_children));
+                let stragglers = stragglers
+                    .get_or_insert_with(|| Stragglers::new(self.wait_for_children, self.target.pid()));
                 if stragglers.done(&self.collector, &self.session, asked_to_end, observer) {
                     stragglers
                         .warning()
@@ -178,7 +231,8 @@ impl Recorder {
                     return Ok(());
                 }
             }
-            if self.window_is_over() {
+            // An adopted program waits for its files only while it can still reach us.
+            if self.window_is_over() && !self.target.is_adopted() {
                 return Ok(());
             }
             let pause = if found_records || self.exit.is_some() { BUSY_PAUSE } else { IDLE_PAUSE };
@@ -220,31 +274,22 @@ impl Recorder {
     }
 }
 
-fn sleep_until_readable<const N: usize>(descriptors: [BorrowedFd; N], limit: Duration) {
-    let mut watched = descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN));
-    let _ = rustix::event::poll(&mut watched, limit.try_into().ok().as_ref());
-}
-
-fn describe_run(settings: &Settings) -> Run {
-    let (system, variable) = (rustix::system::uname(), |name: &str| std::env::var(name).ok());
+/// `launched_pid` is the process that a launcher of ranks would have started.
+fn describe_run(settings: &Settings, started: Timestamp, schedule: &Schedule, launched_pid: u32) -> Run {
+    let system = rustix::system::uname();
     let [name, system, release, version, machine] =
         [system.nodename(), system.sysname(), system.release(), system.version(), system.machine()]
             .map(|text| text.to_string_lossy().into_owned());
-    let started = Timestamp(boot_time_ns());
-    let after = |time: Timestamp, wait: Duration| time.plus(wait.as_nanos().try_into().unwrap_or(u64::MAX));
-    let start = after(started, settings.delay);
     Run {
-        job: job::id(variable, &settings.command[0]),
-        rank: job::rank(variable),
+        job: job::id(settings.rank.is_some(), processes::parent_of(launched_pid), &settings.command[0]),
+        rank: settings.rank,
         command: settings.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         host: Host { name, system, release, version, machine },
         wavetap_version: env!("CARGO_PKG_VERSION").into(),
         started,
         started_unix_ns: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
-        window: Span {
-            start,
-            end: settings.duration.map_or(Timestamp::MAX, |duration| after(start, duration)),
-        },
+        window: Span { start: Timestamp(schedule.start()), end: Timestamp(schedule.end()) },
+        intermittent: schedule.has_gaps(),
         ended: None,
         exit: None,
     }

@@ -14,6 +14,7 @@ use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{self, ForkResult, Pid};
+use rustix::event::{PollFd, PollFlags};
 use rustix::pipe::PipeFlags;
 use rustix::process::{Resource, Rlimit};
 use wavetap_model::Exit;
@@ -185,6 +186,11 @@ impl Drop for Signals {
     }
 }
 
+pub fn sleep_until_readable<const N: usize>(descriptors: [BorrowedFd; N], limit: Duration) {
+    let mut watched = descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN));
+    let _ = rustix::event::poll(&mut watched, limit.try_into().ok().as_ref());
+}
+
 fn start_witness() -> io::Result<(Pid, OwnedFd)> {
     let (reports, report) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
     let (watched, parent) = (SignalFd::with_flags(&passed_on(), SfdFlags::SFD_CLOEXEC)?, unistd::getpid());
@@ -229,6 +235,7 @@ impl Interrupts {
 pub fn exit_as(exit: Exit) -> ! {
     match exit {
         Exit::Code(code) => std::process::exit(code),
+        Exit::Unknown => std::process::exit(0),
         Exit::Signal(number) => {
             // A core of wavetap would overwrite the program's.
             let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });

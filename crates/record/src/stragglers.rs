@@ -11,6 +11,8 @@ use crate::processes::{self, LiveProcess};
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Stragglers {
+    /// An adopted one lives on until wavetap has ended.
+    command_pid: u32,
     alive: Vec<LiveProcess>,
     since: Instant,
     deadline: Option<Instant>,
@@ -19,9 +21,10 @@ pub struct Stragglers {
 }
 
 impl Stragglers {
-    pub fn new(wait_for_all: bool) -> Stragglers {
+    pub fn new(wait_for_all: bool, command_pid: u32) -> Stragglers {
         let since = Instant::now();
         Stragglers {
+            command_pid,
             alive: Vec::new(),
             since,
             deadline: (!wait_for_all).then(|| since + GRACE),
@@ -46,6 +49,7 @@ impl Stragglers {
         if late || !self.alive.iter().any(|process| process.is_alive()) {
             self.alive = processes::carrying(session);
             self.alive.extend(collector.processes().filter(|process| process.is_alive()));
+            self.alive.retain(|process| process.pid != self.command_pid);
             self.alive.sort();
             self.alive.dedup();
         }

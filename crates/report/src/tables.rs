@@ -34,21 +34,22 @@ pub fn kernels(report: &Report, limit: usize) -> Option<String> {
 }
 
 pub fn kernel_resources(report: &Report, limit: usize) -> Option<String> {
+    let all = &report.kernels.by_name;
+    let on_amd = all.iter().any(|kernel| kernel.scalar_registers > 0);
     let row = |kernel: &KernelTotal| {
         let KernelTotal { short_name, grid, block, registers, shared_bytes, local_bytes, .. } = kernel;
-        vec![
-            short_name.clone(),
-            size(*grid),
-            size(*block),
-            registers.to_string(),
-            bytes(*shared_bytes),
-            bytes((*local_bytes).into()),
-        ]
+        let mut row = vec![short_name.clone(), size(*grid), size(*block), registers.to_string()];
+        if on_amd {
+            row.extend(
+                [kernel.accumulation_registers, kernel.scalar_registers].map(|count| count.to_string()),
+            );
+        }
+        row.extend([bytes(*shared_bytes), bytes((*local_bytes).into())]);
+        row
     };
-    let (all, heading) = (
-        &report.kernels.by_name,
-        vec!["Longest run of each", "grid", "block", "registers", "shared", "local"],
-    );
+    let resources: &[&str] =
+        if on_amd { &["VGPR", "AGPR", "SGPR", "LDS", "scratch"] } else { &["registers", "shared", "local"] };
+    let heading = [&["Longest run of each", "grid", "block"], resources].concat();
     (!all.is_empty()).then(|| table(heading, all.iter().take(limit).map(row).collect()))
 }
 
@@ -68,8 +69,11 @@ pub fn graph_nodes(report: &Report, limit: usize) -> Option<String> {
 
 pub fn transfers(report: &Report, limit: usize) -> Option<String> {
     let copies = report.copies.by_kind.iter().map(|kind| {
-        let memory =
-            if kind.direction.contains("host") { format!(", {}", kind.memory) } else { String::new() };
+        let memory = if kind.direction.contains("host") && kind.memory != "unknown" {
+            format!(", {}", kind.memory)
+        } else {
+            String::new()
+        };
         (kind.direction.replace('_', " ") + &memory, kind.transfers)
     });
     let others = [
@@ -112,6 +116,7 @@ pub fn counts(report: &Report) -> String {
         (report.copies.all.count, "copy"),
         (report.allocations.count, "allocation"),
         (faults, "page fault"),
+        (report.unified_memory.queue_evictions, "queue eviction"),
         (report.api.count, "API call"),
         (report.markers.count, "marker"),
     ];

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use wavetap_analysis::{DeviceUse, Finding, Report};
 use wavetap_model::units::{counted, duration, percent};
-use wavetap_model::{Exit, NoteKind};
+use wavetap_model::{CallClass, Exit, NoteKind};
 
 use crate::layout::{abridge, paragraph};
 use crate::tables;
@@ -74,7 +74,7 @@ fn overview(report: &Report) -> String {
         String::new()
     };
     let ending = match run.exit {
-        Some(Exit::Code(0)) => String::new(),
+        Some(Exit::Code(0) | Exit::Unknown) => String::new(),
         Some(Exit::Code(code)) => format!(", exit status {code}"),
         Some(Exit::Signal(signal)) => match Signal::try_from(signal) {
             Ok(name) => format!(", ended by {name}"),
@@ -97,7 +97,7 @@ fn overview(report: &Report) -> String {
             "Host waited {waited} for the GPU, most in {name} ({})",
             counted(worst.timing.calls, "call")
         ));
-    } else if report.api.count > 0 {
+    } else if report.api.by_name.iter().any(|call| call.class == CallClass::Launch.label()) {
         lines.push("Host made no call that waited for the GPU".into());
     }
     lines.join("\n")

@@ -2,6 +2,8 @@
 
 mod demangle;
 mod shorten;
+mod truncate;
 
 pub use demangle::demangle;
 pub use shorten::shorten;
+pub use truncate::truncate;

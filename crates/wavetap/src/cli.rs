@@ -9,6 +9,8 @@ use clap::{Args, Parser, ValueEnum};
 use wavetap_formats::Format;
 use wavetap_record::Kinds;
 
+use crate::rocprofv3;
+
 /// A CPU and GPU profiler for ML and HPC programs.
 #[derive(Parser)]
 #[command(name = "wavetap", version, after_help = "Start with: wavetap run -- python train.py")]
@@ -21,9 +23,25 @@ pub enum Command {
     Convert(Convert),
     /// Show what can be recorded on this machine, and the remedy for what cannot
     Check(Check),
-    /// The program that `check` records
+    /// Record with the options and files of AMD's rocprofv3, on AMD or NVIDIA GPUs
+    Rocprofv3(Box<rocprofv3::Options>),
+    /// Make links to wavetap under the names of AMD's commands
+    Shims(Shims),
+    /// The collector of an agent that was preloaded by hand
+    #[command(hide = true)]
+    Adopt,
+    /// The programs that `check` records
     #[command(hide = true)]
     ProbeCuda,
+    #[command(hide = true)]
+    ProbeRocm,
+}
+
+#[derive(Args)]
+pub struct Shims {
+    /// Folder for the links; put it first on PATH
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
 }
 
 #[derive(Args)]
@@ -36,7 +54,7 @@ pub struct Run {
     #[arg(short, long, value_delimiter = ',', default_value = "rocpd", ignore_case = true)]
     pub format: Vec<OutputFormat>,
 
-    /// What to record [default: all but cuda-all]
+    /// What to record [default: kernel,copy,allocation,scratch,fault,marker,cuda,hip,rccl]
     #[arg(long, value_name = "KIND", value_delimiter = ',', ignore_case = true)]
     pub trace: Vec<Trace>,
 
@@ -121,13 +139,25 @@ pub enum OutputFormat {
     /// For ui.perfetto.dev, *_results.pftrace
     #[value(alias = "pftrace")]
     Perfetto,
+    /// rocprofv3's tables, *_kernel_trace.csv, *_kernel_stats.csv and so on
+    Csv,
+    /// rocprofv3's layout, *_results.json
+    Json,
+    /// For Vampir, *_results.otf2
+    Otf2,
     /// With run, only the journal
     None,
 }
 
 /// The formats asked for, each once.
 pub fn formats(asked: &[OutputFormat]) -> Vec<Format> {
-    let known = [(OutputFormat::Rocpd, Format::Rocpd), (OutputFormat::Perfetto, Format::Perfetto)];
+    let known = [
+        (OutputFormat::Rocpd, Format::Rocpd),
+        (OutputFormat::Perfetto, Format::Perfetto),
+        (OutputFormat::Csv, Format::Csv),
+        (OutputFormat::Json, Format::Json),
+        (OutputFormat::Otf2, Format::Otf2),
+    ];
     let formats: Vec<_> =
         known.into_iter().filter(|(name, _)| asked.contains(name)).map(|(_, format)| format).collect();
     if asked.contains(&OutputFormat::None) && !formats.is_empty() {
@@ -147,8 +177,10 @@ pub enum Trace {
     /// Allocations and frees
     #[value(aliases = ["alloc", "allocations"])]
     Allocation,
-    /// Unified-memory faults and migrations
-    #[value(alias = "faults")]
+    /// The scratch memory that AMD's runtime gives kernels
+    Scratch,
+    /// Unified-memory faults and migrations, and evictions of AMD's queues
+    #[value(aliases = ["faults", "kfd"])]
     Fault,
     /// ROCTx and NVTX ranges and marks
     #[value(aliases = ["markers", "roctx", "nvtx"])]
@@ -157,10 +189,21 @@ pub enum Trace {
     Cuda,
     /// Every CUDA call, at a higher cost
     CudaAll,
-    /// Accepted with a warning: this release does not trace AMD GPUs
+    /// HIP calls that launch, copy, allocate or wait
     Hip,
-    /// As hip
+    /// Every HIP call, the compiler's included
+    HipAll,
+    /// Every HSA call
     Hsa,
+    /// RCCL calls
+    Rccl,
+    /// Calls of ROCm's other libraries, such as rocDecode and rocJPEG
+    Libraries,
+    /// OpenMP's regions, tasks and locks
+    #[value(alias = "ompt")]
+    Openmp,
+    /// Kokkos's regions and kernels, as markers
+    Kokkos,
     /// Everything
     All,
 }
@@ -175,13 +218,20 @@ impl Trace {
             Trace::Marker => Kinds::MARKERS,
             Trace::Cuda => Kinds::CUDA_CALLS,
             Trace::CudaAll => Kinds::CUDA_CALLS | Kinds::CUDA_TRIVIAL_CALLS,
-            Trace::Hip | Trace::Hsa => Kinds::NONE,
+            Trace::Scratch => Kinds::SCRATCH,
+            Trace::Hip => Kinds::HIP_CALLS,
+            Trace::HipAll => Kinds::HIP_CALLS | Kinds::HIP_TRIVIAL_CALLS | Kinds::HIP_COMPILER,
+            Trace::Hsa => Kinds::HSA,
+            Trace::Rccl => Kinds::RCCL,
+            Trace::Libraries => Kinds::LIBRARIES,
+            Trace::Openmp => Kinds::OPENMP,
+            Trace::Kokkos => Kinds::KOKKOS | Kinds::MARKERS,
             Trace::All => Trace::union(Trace::value_variants().iter().filter(|trace| **trace != Trace::All)),
         }
     }
 
     pub fn union<'a>(traces: impl IntoIterator<Item = &'a Trace>) -> Kinds {
-        traces.into_iter().fold(Kinds::NONE, |kinds, trace| kinds | trace.kinds())
+        traces.into_iter().map(|trace| trace.kinds()).collect()
     }
 }
 
@@ -194,5 +244,5 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 /// Exits with status 2.
 pub fn usage_error(message: &str) -> ! {
-    clap::Error::raw(ErrorKind::InvalidValue, format!("{message}\n")).exit()
+    clap::Error::raw(ErrorKind::InvalidValue, format!("{}\n", wavetap_report::printable(message))).exit()
 }

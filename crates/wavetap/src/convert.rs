@@ -1,10 +1,10 @@
 //! `wavetap convert`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use wavetap_formats::{Format, Recording, find_journals};
-use wavetap_record::{Interrupts, create_private_folder, exit_as};
+use wavetap_formats::{Destination, Format, Recording, Routing, Style, create_private_folder, find_journals};
+use wavetap_record::{Interrupts, exit_as};
 
 use crate::analyze::total_bytes;
 use crate::cli::{self, usage_error};
@@ -19,22 +19,24 @@ pub fn convert(options: &cli::Convert) -> Result<()> {
     let journals = find_journals(&options.paths)?;
     // Bad input is refused before anything is made.
     Recording::open(&journals)?;
-    let beside = journals[0].parent().filter(|folder| *folder != Path::new(""));
-    let folder = options.output.as_deref().or(beside).unwrap_or(".".as_ref());
-    create_private_folder(folder)
+    let Destination { folder, stem } = Destination::beside(&journals[0]);
+    let folder = options.output.clone().unwrap_or(folder);
+    create_private_folder(&folder)
         .with_context(|| format!("cannot make {}; choose another folder with -o", folder.display()))?;
-    write(&journals, &formats, folder)
+    let stem = if journals.len() == 1 { stem } else { Destination::MERGED_STEM.into() };
+    write(&journals, &formats, &Destination { folder, stem })
 }
 
-fn write(journals: &[PathBuf], formats: &[Format], folder: &Path) -> Result<()> {
-    let stem = match journals {
-        [journal] => journal.file_stem().unwrap_or_default().to_string_lossy(),
-        _ => Format::MERGED_STEM.into(),
-    };
+fn write(journals: &[PathBuf], formats: &[Format], name: &Destination) -> Result<()> {
     let interrupts = Interrupts::catch()?;
     let start = |format: &Format| {
         let journals = journals.to_vec();
-        followers::export(move || Recording::open(&journals), *format, folder, &stem)
+        followers::export(
+            move || Recording::open(&journals),
+            *format,
+            Style::default(),
+            Routing::One(name.clone()),
+        )
     };
     let (exports, drafts): (Vec<_>, Vec<_>) = formats.iter().map(start).unzip();
     let mut end_if_interrupted = || {
@@ -49,9 +51,12 @@ fn write(journals: &[PathBuf], formats: &[Format], folder: &Path) -> Result<()> 
         .filter_map(|export| export.wait("Writing", total, &mut end_if_interrupted))
         .collect();
     for (index, outcome) in outcomes.into_iter().enumerate() {
-        let Exported { path, warnings } = outcome?;
+        let Exported { written, warnings } = outcome?;
         warnings.iter().filter(|_| index == 0).for_each(|warning| say(warning));
-        path.into_iter().try_for_each(|path| to_stdout(&format!("{}\n", path.display())))?;
+        written
+            .iter()
+            .flat_map(|written| &written.files)
+            .try_for_each(|path| to_stdout(&format!("{}\n", path.display())))?;
     }
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! Threads that each read a recording from start to end: one for the report and one for each export.
 
-use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use wavetap_analysis::{Analyzer, Report};
-use wavetap_formats::{Export, Format, Recording, Result};
+use wavetap_formats::{Export, Format, Recording, Result, Routing, Style, Written};
 use wavetap_model::{Catalog, Event};
 
 use crate::terminal::Progress;
@@ -87,16 +86,16 @@ pub fn analyze(open: impl FnOnce() -> Result<Recording> + Send + 'static) -> Fol
 
 enum State {
     NotStarted,
-    Writing(Export),
+    Writing(Box<Export>),
     Over,
 }
 
-/// An export's unfinished file.
+/// An export's unfinished files.
 #[derive(Clone)]
 pub struct Draft(Arc<Mutex<State>>);
 
 impl Draft {
-    /// The file is gone when this returns.
+    /// They are gone when this returns.
     pub fn discard(&self) {
         *self.state() = State::Over;
     }
@@ -108,34 +107,41 @@ impl Draft {
 
 pub struct Exported {
     /// `None` if the draft was discarded.
-    pub path: Option<PathBuf>,
+    pub written: Option<Written>,
     /// What is missing from the recording, and so from the file.
     pub warnings: Vec<String>,
 }
 
 pub fn export(
-    open: impl FnOnce() -> Result<Recording> + Send + 'static,
+    open: impl Fn() -> Result<Recording> + Clone + Send + 'static,
     format: Format,
-    folder: &Path,
-    stem: &str,
+    style: Style,
+    routing: Routing,
 ) -> (Follower<Exported>, Draft) {
-    let (folder, stem, handle) =
-        (folder.to_owned(), stem.to_owned(), Draft(Arc::new(Mutex::new(State::NotStarted))));
+    let (handle, reopen) = (Draft(Arc::new(Mutex::new(State::NotStarted))), open.clone());
     let draft = handle.clone();
     let write = move |reading: &mut Reading, draft: &Draft| {
         if let state @ State::NotStarted = &mut *draft.state() {
-            *state = State::Writing(Export::create(format, &folder, &stem, reading.recording.catalog())?);
+            *state =
+                State::Writing(Box::new(Export::new(format, style, routing, reading.recording.catalog())?));
         }
-        let catalog = reading.for_each(|catalog, events| match &mut *draft.state() {
-            State::Writing(export) => export.write(catalog, events).map(|()| true),
-            _ => Ok(false),
-        })?;
-        let mut state = draft.state();
-        let path = match std::mem::replace(&mut *state, State::Over) {
-            State::Writing(export) => Some(export.finish(catalog)?),
-            _ => None,
-        };
-        Ok(Exported { path, warnings: wavetap_analysis::warnings(catalog) })
+        loop {
+            let catalog = reading.for_each(|catalog, events| match &mut *draft.state() {
+                State::Writing(export) => export.write(catalog, events).map(|()| true),
+                _ => Ok(false),
+            })?;
+            let written = match &mut *draft.state() {
+                State::Writing(export) => match export.finish_pass(catalog)? {
+                    true => {
+                        reading.recording = reopen()?;
+                        continue;
+                    }
+                    false => Some(std::mem::take(&mut export.written)),
+                },
+                _ => None,
+            };
+            return Ok(Exported { written, warnings: wavetap_analysis::warnings(catalog) });
+        }
     };
     (Follower::start(open, move |reading| write(reading, &draft).inspect_err(|_| draft.discard())), handle)
 }

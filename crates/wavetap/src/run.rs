@@ -5,34 +5,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use wavetap_formats::{Format, Recording};
-use wavetap_record::{Observer, Recorder, Settings, exit_as};
-use wavetap_report::TextOptions;
+use wavetap_formats::{Destination, Routing, Style};
+use wavetap_record::{Output, Period, Recorder, Settings, exit_as};
 
 use crate::cli::{self, Trace, usage_error};
-use crate::followers::{self, Draft, Exported};
-use crate::terminal::{say, to_stderr};
-
-struct Drafts(Vec<Draft>);
-
-impl Observer for Drafts {
-    fn tell(&mut self, sentence: &str) {
-        say(sentence);
-    }
-
-    fn free_space(&mut self) {
-        self.0.iter().for_each(Draft::discard);
-    }
-}
+use crate::recording::{Plan, record_and_report};
 
 /// Returns only if the program could not be started.
 pub fn run(options: cli::Run) -> Result<()> {
     let formats = cli::formats(&options.format);
-    if options.trace.iter().any(|trace| matches!(trace, Trace::Hip | Trace::Hsa)) {
-        say("This release does not trace AMD GPUs, so --trace hip and hsa record nothing.");
-    }
     let mut recorder = Recorder::start(&settings(options))?;
-    record_and_report(&mut recorder, &formats);
+    let routing = Routing::One(Destination::beside(recorder.journal()));
+    record_and_report(&mut recorder, &Plan::new(formats, Style::default(), routing));
     exit_as(recorder.wait_for_exit())
 }
 
@@ -40,15 +24,15 @@ fn settings(options: cli::Run) -> Settings {
     if options.duration == Some(Duration::ZERO) {
         usage_error("--duration must be above zero");
     }
-    let defaults = Settings::new(split_if_quoted(options.command));
+    let (defaults, length) =
+        (Settings::new(split_if_quoted(options.command)), options.duration.unwrap_or(Duration::MAX));
     Settings {
         kinds: if options.trace.is_empty() { defaults.kinds } else { Trace::union(&options.trace) },
-        delay: options.delay.unwrap_or(defaults.delay),
-        duration: options.duration,
+        periods: vec![Period { delay: options.delay.unwrap_or_default(), length, count: 1 }],
         lossy: options.lossy,
         wait_for_children: options.wait_children,
         buffer_bytes: options.buffer_size.map_or(defaults.buffer_bytes, |kibibytes| kibibytes << 10),
-        folder: options.output,
+        output: options.output.map_or(Output::NewFolder, Output::Folder),
         ..defaults
     }
 }
@@ -69,53 +53,5 @@ fn split_if_quoted(command: Vec<OsString>) -> Vec<OsString> {
         }
         Some(_) => usage_error("CMD is empty"),
         None => usage_error("CMD has a quote that is not closed"),
-    }
-}
-
-/// Failures are told and no more, since the exit status belongs to the program.
-fn record_and_report(recorder: &mut Recorder, formats: &[Format]) {
-    let journal = recorder.journal().to_owned();
-    let (folder, stem) =
-        (journal.parent().unwrap_or(".".as_ref()), journal.file_stem().unwrap_or_default().to_string_lossy());
-    let opener = || {
-        let (journal, tail) = (journal.clone(), recorder.tail());
-        move || Recording::from_reader(&journal, Box::new(tail))
-    };
-    let analysis = followers::analyze(opener());
-    let (exports, drafts): (Vec<_>, _) =
-        formats.iter().map(|format| followers::export(opener(), *format, folder, &stem)).unzip();
-    let mut drafts = Drafts(drafts);
-
-    if let Err(error) = recorder.record(&mut drafts) {
-        say(&format!("{error}. The recording stops here, and the program runs on unprofiled."));
-    }
-
-    let (total, mut interrupted) = (recorder.tail().length(), false);
-    let mut give_up = || {
-        interrupted |= recorder.idle(Duration::ZERO);
-        interrupted
-    };
-    match analysis.wait("Analysing", total, &mut give_up) {
-        Some(Ok(report)) => {
-            to_stderr(&format!("\n{}\n", wavetap_report::text(&report, TextOptions::default())))
-        }
-        Some(Err(error)) => say(&error.to_string()),
-        None => {}
-    }
-    let mut files = vec![journal.display().to_string()];
-    for export in exports {
-        match export.wait("Writing (Ctrl-C skips this)", total, &mut give_up) {
-            Some(Ok(Exported { path: Some(path), .. })) => files.push(path.display().to_string()),
-            Some(Err(error)) => say(&error.to_string()),
-            _ => {}
-        }
-    }
-    drafts.free_space();
-    if !journal.exists() {
-        return say(&format!("{} was moved or deleted during the run.", journal.display()));
-    }
-    say(&format!("wrote {}", files.join(", ")));
-    if files.len() <= formats.len() {
-        say("Not all files were written. `wavetap convert` makes them from the journal.");
     }
 }

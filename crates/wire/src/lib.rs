@@ -5,14 +5,20 @@
 //! Both sides come from one build, so this contract carries a version and no compatibility code.
 
 pub mod clock;
+mod kinds;
 mod obstacle;
 pub mod record;
+mod schedule;
 mod segment;
 mod session;
 
+pub use kinds::Kinds;
 pub use obstacle::Obstacle;
+pub use schedule::{Schedule, Windows};
 pub use segment::{CHUNK_BYTES, CHUNK_WORDS, Chunk, Header, IDENTITY_BYTES, MAX_CHUNKS, Segment};
-pub use session::{ASAN_OPTION, Kinds, RECORDED_VARIABLES, SESSION_VARIABLE, Session};
+pub use session::*;
 
 /// Changes with every change to a layout in this crate.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+/// Sent in place of the version by a program that started its own collector, as it exits.
+pub const FAREWELL: u32 = u32::MAX;

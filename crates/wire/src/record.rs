@@ -50,25 +50,37 @@ byte_enum! {
         ThreadEnd,
         /// `tag` is 1 to pause and 0 to resume. The thread's id, or 0 for the whole process.
         Pause,
-        /// `name`; `tag` is a [`CallClass`]; `small` has [`DRIVER_CALL`], [`EXPECTS_WORK`] and [`MAY_GIVE_WORK`]. The correlation id.
+        /// `name`; `tag` is a [`CallClass`]; `small` has flags, and an [`Api`] in its high byte. The correlation id.
         CallEnter,
         /// `tag` is 1 if the call failed. The correlation id.
         CallExit,
+        /// `name` is that of the API of the next call, which is an [`Api::Library`].
+        Library,
+        /// The thread hands work to the GPU. `small` may have [`EXPECTS_WORK`]. The correlation id.
+        Enqueue,
         /// The vendor's clock at the instant of the stamp.
         VendorClock,
         /// `name`. A [`Device`].
         Device,
+        /// `name` is lines of `key=value` that describe a node of AMD's driver.
+        Agent,
+        /// `name` is its URI. A [`CodeObject`].
+        CodeObject,
+        /// `name`. A [`Symbol`].
+        Symbol,
         /// `name`. A [`Kernel`].
         Kernel,
+        /// A [`Dispatch`].
+        Dispatch,
         /// A [`Transfer`].
         Copy,
         /// A [`Transfer`] with no source.
         Fill,
-        /// `tag` is 1 for a release. An [`Allocation`].
+        /// `tag` is an [`AllocationAction`]. An [`Allocation`].
         Allocation,
-        /// `tag` is a [`PagingKind`]. A [`Paging`].
+        /// `tag` is a [`PagingKind`]; on AMD, `name` is the driver's for the event. A [`Paging`].
         Paging,
-        /// How many records the vendor's library dropped.
+        /// How many records the vendor's library dropped; `tag` is 1 if it was the driver, and they were not of work.
         VendorLoss,
         /// A stamp. All work from before it has been reported.
         Flushed,
@@ -80,18 +92,30 @@ byte_enum! {
 byte_enum! { CallClass { Other, Launch, Copy, BlockingCopy, Allocate, Wait, } }
 byte_enum! { Memory { Unknown, Pageable, Pinned, Device, Managed, } }
 byte_enum! { Direction { HostToDevice, DeviceToHost, DeviceToDevice, HostToHost, PeerToPeer, } }
-byte_enum! { PagingKind { CpuFault, GpuFault, MigrateToDevice, MigrateToHost, MigrateToPeer, } }
-byte_enum! { Notice { GpuTracing, GpuUnavailable, GpuHandedOver, GpuWarning, } }
+byte_enum! { PagingKind { CpuFault, GpuFault, MigrateToDevice, MigrateToHost, MigrateToPeer, QueueEviction, QueueRetry, Unmap, } }
+byte_enum! { AllocationAction { Allocate, Free, Reclaim, } }
+byte_enum! { AllocationLevel { Real, Virtual, Scratch, } }
+byte_enum! {
+    Api {
+        CudaRuntime, CudaDriver, HipRuntime, HipCompiler, HsaCore, HsaAmd, HsaImage, HsaFinalizer, Rccl, OpenMp, Library,
+    }
+}
+byte_enum! { Notice { GpuTracing, GpuUnavailable, GpuHandedOver, GpuWarning, Remark, } }
 
 pub const FIRST_PART: u8 = 1;
 pub const LAST_PART: u8 = 2;
 /// Programs can make these without end, so the collector takes fewer of them than of other names.
 pub const MARKER_NAME: u8 = 4;
-pub const DRIVER_CALL: u16 = 1;
+/// In `small` of any record about a GPU. Each vendor has its own clock and ids.
+pub const AMD: u16 = 1;
 /// The call, if it succeeds, is sure to give a GPU record; the lack of one is a loss.
 pub const EXPECTS_WORK: u16 = 2;
 /// The call usually gives a GPU record. An empty copy, for one, does not.
 pub const MAY_GIVE_WORK: u16 = 4;
+/// The call takes no time, and has no exit.
+pub const INSTANT: u16 = 8;
+/// Stands for no device where one may be named.
+pub const NO_DEVICE: u32 = u32::MAX;
 
 /// Ranges nest within a lane, and lanes are independent. Each NVTX domain has one after these two.
 pub const ROCTX_LANE: u8 = 0;
@@ -120,6 +144,17 @@ impl Head {
             | (payload_words as u64) << 48
     }
 
+    /// For a record about an AMD GPU.
+    #[inline(always)]
+    pub fn amd(kind: Kind, tag: u8) -> Head {
+        Head { small: AMD, ..Head::new(kind, tag) }
+    }
+
+    #[inline(always)]
+    pub fn call(api: Api, class: CallClass, flags: u16) -> Head {
+        Head { small: flags | (api as u16) << 8, ..Head::new(Kind::CallEnter, class as u8) }
+    }
+
     /// The head and the length of its payload in words.
     #[inline(always)]
     pub fn unpack(word: u64) -> Option<(Head, usize)> {
@@ -139,6 +174,8 @@ pub struct Work {
     pub correlation: u64,
     pub device: u32,
     pub stream: u32,
+    /// Zero where streams are not mapped onto queues.
+    pub queue: u64,
     /// Zero outside a graph.
     pub graph: u32,
     pub node: u32,
@@ -161,27 +198,35 @@ pub struct Kernel {
 pub struct Transfer {
     pub work: Work,
     pub bytes: u64,
-    pub source_device: u16,
-    pub destination_device: u16,
+    /// The source's and the destination's, or zeroes.
+    pub addresses: [u64; 2],
+    pub source_device: u32,
+    pub destination_device: u32,
     /// A [`Memory`].
     pub source: u8,
     /// A [`Memory`].
     pub destination: u8,
     /// A [`Direction`].
     pub direction: u8,
-    pub padding: u8,
+    pub padding: [u8; 5],
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Allocation {
-    pub time: u64,
+    pub start: u64,
+    pub end: u64,
     pub correlation: u64,
     pub address: u64,
     pub bytes: u64,
-    pub device: u32,
+    /// For scratch memory, as are the flags.
+    pub queue: u64,
+    pub flags: u16,
     /// A [`Memory`].
-    pub memory: u32,
+    pub memory: u8,
+    /// An [`AllocationLevel`].
+    pub level: u8,
+    pub device: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -192,7 +237,9 @@ pub struct Paging {
     pub address: u64,
     /// Faults, or bytes moved.
     pub amount: u64,
-    pub device: u64,
+    pub device: u32,
+    /// The other end of a migration.
+    pub peer: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -204,6 +251,51 @@ pub struct Device {
     pub compute_units: u32,
     pub major: u32,
     pub minor: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct CodeObject {
+    pub id: u64,
+    pub load_base: u64,
+    pub load_size: u64,
+    pub load_delta: u64,
+    /// Zeroes if it was loaded from a file.
+    pub memory_base: u64,
+    pub memory_size: u64,
+    pub device: u64,
+}
+
+/// A kernel in a code object. It is sent before its first dispatch.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Symbol {
+    pub id: u64,
+    pub code_object: u64,
+    pub descriptor_address: u64,
+    pub entry_address: u64,
+    pub argument_bytes: u32,
+    pub argument_alignment: u32,
+    pub shared_bytes: u32,
+    pub local_bytes: u32,
+    pub scalar_registers: u32,
+    pub vector_registers: u32,
+    pub accumulation_registers: u32,
+    pub padding: u32,
+}
+
+/// A run of a [`Symbol`].
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Dispatch {
+    pub work: Work,
+    pub symbol: u64,
+    pub number: u64,
+    pub work_items: [u32; 3],
+    pub block: [u32; 3],
+    /// These two include the symbol's own.
+    pub shared_bytes: u32,
+    pub local_bytes: u32,
 }
 
 /// A payload as the words that carry it.

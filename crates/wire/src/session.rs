@@ -2,17 +2,22 @@
 
 use std::ffi::CStr;
 use std::fmt;
-use std::ops::BitOr;
 
-use crate::VERSION;
 use crate::clock::Clock;
+use crate::{Kinds, Schedule, VERSION, Windows};
 
 pub const SESSION_VARIABLE: &CStr = c"WAVETAP_SESSION";
+
+/// Names the one copy of rocprofiler-sdk that may be used.
+pub const SDK_VARIABLE: &CStr = c"WAVETAP_ROCPROFILER_SDK";
+
+/// A link beside the agent, to the wavetap that unpacked it.
+pub const LAUNCHER_LINK: &str = "wavetap";
 
 /// Without this in `ASAN_OPTIONS`, AddressSanitizer ends a program that has the agent preloaded.
 pub const ASAN_OPTION: &str = "verify_asan_link_order=0";
 
-/// The only variables that a recording keeps, since an environment holds secrets.
+/// The only variables that a recording keeps unasked, since an environment holds secrets.
 /// Those that name a rank come first, the most specific launcher leading.
 pub const RECORDED_VARIABLES: [&CStr; 12] = [
     c"RANK",
@@ -29,41 +34,21 @@ pub const RECORDED_VARIABLES: [&CStr; 12] = [
     c"ROCR_VISIBLE_DEVICES",
 ];
 
-/// A set of things to trace.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Kinds(u32);
-
-impl Kinds {
-    pub const NONE: Kinds = Kinds(0);
-    pub const MARKERS: Kinds = Kinds(1);
-    pub const KERNELS: Kinds = Kinds(1 << 1);
-    /// Copies and memsets.
-    pub const COPIES: Kinds = Kinds(1 << 2);
-    pub const ALLOCATIONS: Kinds = Kinds(1 << 3);
-    pub const PAGING: Kinds = Kinds(1 << 4);
-    /// CUDA calls that launch, copy, allocate or wait.
-    pub const CUDA_CALLS: Kinds = Kinds(1 << 5);
-    /// All other CUDA calls.
-    pub const CUDA_TRIVIAL_CALLS: Kinds = Kinds(1 << 6);
-
-    pub fn has(self, any_of: Kinds) -> bool {
-        self.0 & any_of.0 != 0
-    }
-
-    pub fn needs_gpu(self) -> bool {
-        self.0 & !Kinds::MARKERS.0 != 0
-    }
-}
-
-impl BitOr for Kinds {
-    type Output = Kinds;
-
-    fn bitor(self, other: Kinds) -> Kinds {
-        Kinds(self.0 | other.0)
-    }
-}
-
+/// What `roctxProfilerPause` and `roctxProfilerResume` do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pausing {
+    /// They switch the thread that they name, or with 0 the process.
+    ByThread,
+    /// They switch the process.
+    Whole,
+    /// The process is recorded while resumes outnumber pauses.
+    Counted,
+    Ignored,
+}
+
+const PAUSINGS: [Pausing; 4] = [Pausing::ByThread, Pausing::Whole, Pausing::Counted, Pausing::Ignored];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Session<'a> {
     pub kinds: Kinds,
     pub clock: Clock,
@@ -71,29 +56,41 @@ pub struct Session<'a> {
     pub lossy: bool,
     /// How many full chunks of one process may await the collector.
     pub backlog_limit: u32,
-    /// The recorded window, in `CLOCK_BOOTTIME` nanoseconds.
-    pub window_start: u64,
-    pub window_end: u64,
+    pub pausing: Pausing,
+    pub starts_paused: bool,
     pub collector_pid: u32,
+    /// The process that started the collector, and waits for it at exit; zero if the collector came first.
+    pub adopted_pid: u32,
+    pub schedule: Schedule,
+    /// More variables to record, separated by commas.
+    pub variables: &'a str,
     pub socket: &'a str,
 }
 
 impl<'a> Session<'a> {
     /// Gives `None` for text that another version wrote.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let mut fields = text.splitn(9, ';');
+        let mut fields = text.splitn(12, ';');
         let mut number = || fields.next()?.parse::<u64>().ok();
         if number()? != u64::from(VERSION) {
             return None;
         }
+        let windows = |text: &str| {
+            let mut numbers = text.split('/');
+            let mut number = || numbers.next()?.parse().ok();
+            Some(Windows { start: number()?, length: number()?, stride: number()?, count: number()? })
+        };
         Some(Session {
-            kinds: Kinds(number()? as u32),
+            kinds: Kinds(number()?),
             clock: if number()? == 1 { Clock::Tsc } else { Clock::BootTime },
             lossy: number()? == 1,
             backlog_limit: number()? as u32,
-            window_start: number()?,
-            window_end: number()?,
+            pausing: *PAUSINGS.get(number()? as usize)?,
+            starts_paused: number()? == 1,
             collector_pid: number()? as u32,
+            adopted_pid: number()? as u32,
+            schedule: Schedule(fields.next()?.split_terminator(',').map(windows).collect::<Option<_>>()?),
+            variables: fields.next()?,
             socket: fields.next()?,
         })
     }
@@ -101,16 +98,22 @@ impl<'a> Session<'a> {
 
 impl fmt::Display for Session<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Session { backlog_limit, window_start, window_end, collector_pid, socket, .. } = self;
-        let (kinds, tsc, lossy) = (self.kinds.0, u8::from(self.clock == Clock::Tsc), u8::from(self.lossy));
-        write!(out, "{VERSION};{kinds};{tsc};{lossy};{backlog_limit};")?;
-        write!(out, "{window_start};{window_end};{collector_pid};{socket}")
+        let Session { backlog_limit, collector_pid, adopted_pid, variables, socket, .. } = self;
+        let [tsc, lossy, paused] = [self.clock == Clock::Tsc, self.lossy, self.starts_paused].map(u8::from);
+        let (kinds, pausing) = (self.kinds.0, self.pausing as u8);
+        write!(out, "{VERSION};{kinds};{tsc};{lossy};{backlog_limit};{pausing};{paused};")?;
+        write!(out, "{collector_pid};{adopted_pid};")?;
+        for Windows { start, length, stride, count } in &self.schedule.0 {
+            write!(out, "{start}/{length}/{stride}/{count},")?;
+        }
+        write!(out, ";{variables};{socket}")
     }
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::sample::select;
     use proptest::test_runner::RngSeed;
 
     use super::*;
@@ -119,11 +122,16 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn survives_the_environment(kinds: u32, tsc: bool, lossy: bool, numbers: (u32, u64, u64, u32), socket in ".*") {
-            let (backlog_limit, window_start, window_end, collector_pid) = numbers;
-            let clock = if tsc { Clock::Tsc } else { Clock::BootTime };
+        fn survives_the_environment(
+            kinds: u64, flags: [bool; 3], numbers: [u32; 3], windows: Vec<[u64; 4]>, pausing in select(&PAUSINGS[..]),
+            variables in "[A-Z_,]*", socket in ".*",
+        ) {
+            let ([tsc, lossy, starts_paused], [backlog_limit, collector_pid, adopted_pid]) = (flags, numbers);
+            let windows = windows.into_iter().map(|[start, length, stride, count]| Windows { start, length, stride, count });
             let session = Session {
-                kinds: Kinds(kinds), clock, lossy, backlog_limit, window_start, window_end, collector_pid, socket: &socket,
+                kinds: Kinds(kinds), clock: if tsc { Clock::Tsc } else { Clock::BootTime }, lossy, backlog_limit, pausing,
+                starts_paused, collector_pid, adopted_pid, schedule: Schedule(windows.collect()), variables: &variables,
+                socket: &socket,
             };
             let text = session.to_string();
             prop_assert_eq!(Session::parse(&text), Some(session));
@@ -132,6 +140,6 @@ mod tests {
 
     #[test]
     fn another_version_is_refused() {
-        assert_eq!(Session::parse("0;1;1;0;8;0;9;1;/socket"), None);
+        assert_eq!(Session::parse("1;1;1;0;8;0;9;1;/socket"), None);
     }
 }

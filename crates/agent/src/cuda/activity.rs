@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use wavetap_wire::record::{
-    Allocation, Device, Direction, Head, Kernel, Kind, Memory, Notice, Paging, PagingKind, Transfer, Work,
-    words_of,
+    Allocation, AllocationAction, Device, Direction, Head, Kernel, Kind, Memory, NO_DEVICE, Notice, Paging,
+    PagingKind, Transfer, Work, words_of,
 };
 
 use super::layouts::{self, kind, unified};
@@ -53,7 +53,7 @@ fn store_kernel(writer: &mut Writer, kernel: &layouts::Kernel) {
     // SAFETY: the name is null or a C string that CUPTI keeps.
     let name = Text::new(unsafe { c_bytes(kernel.name) });
     let payload = Kernel {
-        work: Work { start, end, correlation, device, stream, graph, node },
+        work: Work { start, end, correlation, device, stream, queue: 0, graph, node },
         grid,
         block,
         registers: kernel.registers.into(),
@@ -67,7 +67,7 @@ fn store_kernel(writer: &mut Writer, kernel: &layouts::Kernel) {
 /// The low half of a node's id is its number within its graph.
 fn transfer_work(front: &layouts::Transfer, correlation: u32, graph: u32, node: u64) -> Work {
     let &layouts::Transfer { start, end, device, stream, .. } = front;
-    Work { start, end, correlation: correlation.into(), device, stream, graph, node: node as u32 }
+    Work { start, end, correlation: correlation.into(), device, stream, queue: 0, graph, node: node as u32 }
 }
 
 fn memory(kind: u32) -> Memory {
@@ -89,15 +89,19 @@ fn store_copy(writer: &mut Writer, front: &layouts::Transfer, work: Work, [from,
         10 => Direction::PeerToPeer,
         _ => Direction::DeviceToDevice,
     };
+    let (from_host, to_host) = (
+        matches!(direction, Direction::HostToDevice | Direction::HostToHost),
+        matches!(direction, Direction::DeviceToHost | Direction::HostToHost),
+    );
     let payload = Transfer {
         work,
         bytes: front.bytes,
-        source_device: from as u16,
-        destination_device: to as u16,
+        source_device: if from_host { NO_DEVICE } else { from },
+        destination_device: if to_host { NO_DEVICE } else { to },
         source: memory(front.source_kind.into()) as u8,
         destination: memory(front.destination_kind.into()) as u8,
         direction: direction as u8,
-        padding: 0,
+        ..Transfer::default()
     };
     writer.event(Head::new(Kind::Copy, 0), words_of(&payload));
 }
@@ -120,15 +124,18 @@ fn store_allocation(writer: &mut Writer, record: &layouts::Memory) {
     let &layouts::Memory { time, address, bytes, device, .. } = record;
     let memory = memory(record.memory_kind);
     let payload = Allocation {
-        time,
+        start: time,
+        end: time,
         correlation: record.correlation.into(),
         address,
         bytes,
-        device,
-        memory: memory as u32,
+        device: if memory == Memory::Device { device } else { NO_DEVICE },
+        memory: memory as u8,
+        ..Allocation::default()
     };
     let released = record.operation == layouts::MEMORY_RELEASE;
-    writer.event(Head::new(Kind::Allocation, released.into()), words_of(&payload));
+    let action = if released { AllocationAction::Free } else { AllocationAction::Allocate };
+    writer.event(Head::new(Kind::Allocation, action as u8), words_of(&payload));
 
     if memory == Memory::Managed
         && let Some(failure) = PAGING_FAILURE.lock().ok().and_then(|mut failure| failure.take())
@@ -145,14 +152,14 @@ fn store_paging(writer: &mut Writer, record: &layouts::UnifiedMemory) {
     let &layouts::UnifiedMemory { start, end, address, value, source, destination, .. } = record;
     // A fault on the CPU has no end, and its value is the program counter.
     let (kind, end, amount, device) = match record.counter {
-        unified::CPU_FAULT => (PagingKind::CpuFault, start, 1, 0),
+        unified::CPU_FAULT => (PagingKind::CpuFault, start, 1, NO_DEVICE),
         unified::GPU_FAULT => (PagingKind::GpuFault, end, value, source),
         unified::TO_DEVICE => (PagingKind::MigrateToDevice, end, value, destination),
         unified::TO_HOST => (PagingKind::MigrateToHost, end, value, source),
         unified::TO_PEER => (PagingKind::MigrateToPeer, end, value, destination),
         _ => return,
     };
-    let payload = Paging { start, end, address, amount, device: device.into() };
+    let payload = Paging { start, end, address, amount, device, peer: NO_DEVICE };
     writer.event(Head::new(Kind::Paging, kind as u8), words_of(&payload));
 }
 

@@ -5,10 +5,11 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use wavetap_wire::Kinds;
-use wavetap_wire::record::{CallClass, DRIVER_CALL, EXPECTS_WORK, Head, Kind, MAY_GIVE_WORK};
+use wavetap_wire::record::{Api, CallClass, EXPECTS_WORK, Head, Kind, MAY_GIVE_WORK};
 
 use super::layouts::{CALL_ENTER, CallData, SUCCESS, domain};
 use super::library::Cupti;
+use crate::calls;
 use crate::os::c_bytes;
 use crate::thread::{self, OpenCall, Thread};
 use crate::writer::Text;
@@ -99,29 +100,7 @@ fn plain_name(name: &str) -> &str {
 fn describe(name: &'static str, kinds: Kinds) -> Function {
     let action = name.strip_prefix("cuda").or(name.strip_prefix("cu")).unwrap_or(name);
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| action.starts_with(prefix));
-    let class = if starts(&["Launch", "GraphLaunch"]) {
-        CallClass::Launch
-    } else if starts(&["Memcpy"]) && !action.contains("Async") {
-        CallClass::BlockingCopy
-    } else if starts(&["Memcpy", "Memset", "MemPrefetch"]) {
-        CallClass::Copy
-    } else if action.ends_with("Synchronize") {
-        CallClass::Wait
-    } else if starts(&[
-        "Malloc",
-        "Free",
-        "HostAlloc",
-        "HostRegister",
-        "HostUnregister",
-        "ArrayCreate",
-        "Array3DCreate",
-    ]) || starts(&["MemAlloc", "MemFree", "MemHostAlloc", "MemHostRegister", "MemHostUnregister"])
-        || starts(&["MemCreate", "MemRelease", "MemMap", "MemUnmap"])
-    {
-        CallClass::Allocate
-    } else {
-        CallClass::Other
-    };
+    let class = calls::classify(action);
     let role =
         if starts(&["LaunchKernel", "LaunchCooperativeKernel", "GraphLaunch"]) && kinds.has(Kinds::KERNELS) {
             Role::RunsKernel
@@ -175,8 +154,8 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) {
                 Role::MovesData if !is_capturing() => MAY_GIVE_WORK,
                 _ => 0,
             };
-            let small = work | if domain == domain::DRIVER { DRIVER_CALL } else { 0 };
-            let head = Head { small, ..Head::new(Kind::CallEnter, function.class as u8) };
+            let api = if domain == domain::DRIVER { Api::CudaDriver } else { Api::CudaRuntime };
+            let head = Head::call(api, function.class, work);
             if function.traced && writer.ready() && writer.named_event(head, function.name, &[correlation]) {
                 *state |= STORED;
             }

@@ -10,8 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use wavetap_wire::record::Notice;
 
 use super::layouts::{NOT_INITIALIZED, Status};
-use super::library::{Library, loaded_cupti};
-use super::{flusher, tell};
+use super::library::loaded_cupti;
+use crate::flusher::CUDA;
+use crate::library::Library;
+use crate::notice::tell;
 use crate::os::{Hidden, KeepErrno, as_function};
 
 static PROGRAM_USES_CUPTI: AtomicBool = AtomicBool::new(false);
@@ -28,7 +30,7 @@ pub fn announce() {
 /// Gives CUPTI up, and finds the function that the program meant to call.
 fn step_aside(name: &'static CStr) -> *mut c_void {
     let _errno = KeepErrno::new();
-    if !PROGRAM_USES_CUPTI.swap(true, Relaxed) && flusher::leave() {
+    if !PROGRAM_USES_CUPTI.swap(true, Relaxed) && CUDA.leave() {
         announce();
     }
     // Python loads its extensions, and their CUPTI, out of sight of RTLD_NEXT.

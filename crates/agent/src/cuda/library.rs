@@ -1,46 +1,21 @@
 //! Finds and opens CUPTI, preferring the copy that the program already uses.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{c_char, c_void};
 use std::path::{Path, PathBuf};
-use std::ptr::{NonNull, null};
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ptr::null;
+use std::sync::Mutex;
 
 use super::layouts::{SUCCESS, Status, UnifiedMemoryConfig};
-use crate::os::{self, as_function, c_bytes};
+use crate::library::Library;
+use crate::os::{self, as_function, c_bytes, variable_path};
 
 const NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
 
-static OPENED_BY_US: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+static OPENED_BY_US: Mutex<Option<Library>> = Mutex::new(None);
 
 pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 pub type BufferRequested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 pub type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
-
-/// A library that is never closed.
-#[derive(Clone, Copy)]
-pub struct Library(NonNull<c_void>);
-
-impl Library {
-    fn open(path: &Path, flags: i32) -> Option<Library> {
-        let path = CString::new(path.as_os_str().as_bytes()).ok()?;
-        // SAFETY: the path is a C string, and names one of NVIDIA's libraries or the user's own choice.
-        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | flags) };
-        // SAFETY: this only clears the message of a failure, which the program must not find.
-        unsafe { libc::dlerror() };
-        NonNull::new(handle).map(Library)
-    }
-
-    pub fn already_loaded(name: &str) -> Option<Library> {
-        Library::open(Path::new(name), libc::RTLD_NOLOAD)
-    }
-
-    pub fn symbol(self, name: &CStr) -> *mut c_void {
-        // SAFETY: the handle is open, and the name is a C string.
-        unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) }
-    }
-}
 
 macro_rules! functions {
     ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
@@ -109,17 +84,15 @@ impl Cupti {
 
 /// The copy that the program loaded, or else the one that we did.
 pub fn loaded_cupti() -> Option<Library> {
-    NAMES
-        .into_iter()
-        .filter_map(Library::already_loaded)
-        .min_by_key(|library| library.0.as_ptr() == OPENED_BY_US.load(Relaxed))
+    let ours = OPENED_BY_US.try_lock().ok().and_then(|ours| *ours);
+    NAMES.into_iter().filter_map(Library::already_loaded).min_by_key(|library| Some(*library) == ours)
 }
 
 /// The copies of CUPTI that can be opened, best first. Each is opened only when its turn comes.
 pub fn candidates() -> Box<dyn Iterator<Item = Cupti>> {
     let bind = |path: PathBuf| {
-        let library = Library::open(&path, 0)?;
-        OPENED_BY_US.store(library.0.as_ptr(), Relaxed);
+        let library = Library::open(&path).ok()?;
+        *OPENED_BY_US.lock().ok()? = Some(library);
         Cupti::bind(library)
     };
     if let Some(chosen) = variable_path(c"WAVETAP_CUPTI") {
@@ -132,16 +105,11 @@ pub fn candidates() -> Box<dyn Iterator<Item = Cupti>> {
     Box::new(paths.filter_map(bind))
 }
 
-fn variable_path(name: &CStr) -> Option<PathBuf> {
-    os::variable(name).filter(|value| !value.is_empty()).map(|value| OsStr::from_bytes(value).into())
-}
-
 fn folders() -> Vec<PathBuf> {
     let mut folders = Vec::new();
     // Beside the program's CUDA runtime, as a toolkit, conda and NVIDIA's wheels for 13 and 12 lay it out.
     let runtime = ["libcudart.so.13", "libcudart.so.12"].into_iter().find_map(Library::already_loaded);
-    if let Some(file) = runtime.and_then(|runtime| os::file_holding(runtime.symbol(c"cudaMalloc")))
-        && let Some(folder) = Path::new(OsStr::from_bytes(file)).parent()
+    if let Some(folder) = runtime.and_then(|runtime| runtime.file_with(c"cudaMalloc")).and_then(Path::parent)
     {
         folders.extend([".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64"].map(|step| folder.join(step)));
     }

@@ -15,28 +15,21 @@ mod tracer;
 
 use std::ffi::c_int;
 
-use wavetap_wire::record::{Head, Kind, Notice};
+use wavetap_wire::record::Notice;
 
-pub use self::flusher::drain;
+use crate::link;
+use crate::notice::tell;
 use crate::os::KeepErrno;
-use crate::writer::Text;
-use crate::{link, thread};
 
 /// The driver calls this from `cuInit`, having found us in `CUDA_INJECTION64_PATH`.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
     let _errno = KeepErrno::new();
-    if let Some(session) = link::session().filter(|session| session.kinds.needs_gpu())
+    if let Some(session) = link::session().filter(|session| session.kinds.needs_cuda())
         && link::segment().is_some()
         && let Err(reason) = tracer::start(session)
     {
         tell(Notice::GpuUnavailable, &reason);
     }
     1
-}
-
-fn tell(notice: Notice, sentence: &str) {
-    thread::write(0, |writer| {
-        writer.put_named(Head::new(Kind::Notice, notice as u8), Text::new(sentence.as_bytes()), &[]);
-    });
 }

@@ -11,8 +11,11 @@ use wavetap_wire::{Kinds, Session};
 
 use super::calls::{self, CallTable};
 use super::layouts::{self, ResourceData, StateData, UnifiedMemoryConfig, domain, kind, unified};
-use super::library::{self, Cupti, Library};
-use super::{buffers, flusher, handover, modules, tell};
+use super::library::{self, Cupti};
+use super::{buffers, flusher, handover, modules};
+use crate::flusher::CUDA;
+use crate::library::Library;
+use crate::notice::tell;
 use crate::os::{self, KeepErrno, as_function, c_bytes};
 
 const HARMLESS_CALL: &CStr = c"cuCtxGetCurrent";
@@ -161,14 +164,16 @@ impl Tracer {
 
     /// CUPTI only accepts this between `cuInit` and the first context, so it ignores the window.
     fn start_paging(&self) {
-        let counters =
-            [unified::TO_DEVICE, unified::TO_HOST, unified::TO_PEER, unified::CPU_FAULT, unified::GPU_FAULT];
-        let config = counters.map(|kind| UnifiedMemoryConfig {
-            scope: unified::ALL_DEVICES,
-            kind,
-            device: 0,
-            enable: 1,
-        });
+        let migrations = [unified::TO_DEVICE, unified::TO_HOST, unified::TO_PEER]
+            .map(|kind| (Kinds::PAGE_MIGRATIONS, kind));
+        let faults = [unified::CPU_FAULT, unified::GPU_FAULT].map(|kind| (Kinds::PAGE_FAULTS, kind));
+        let config: Vec<_> = (migrations.into_iter().chain(faults))
+            .filter(|(wanted, _)| self.session.kinds.has(*wanted))
+            .map(|(_, kind)| UnifiedMemoryConfig { scope: unified::ALL_DEVICES, kind, device: 0, enable: 1 })
+            .collect();
+        if config.is_empty() {
+            return;
+        }
         // SAFETY: the count is the array's.
         let configured = unsafe {
             self.cupti
@@ -181,18 +186,16 @@ impl Tracer {
         }
     }
 
-    /// Ends tracing for good.
-    pub fn stop(&self) {
+    pub fn disable(&self) {
         self.set_tracing(false);
         self.set_activity(kind::DEVICE, "Devices", false);
         if self.paging_configured.swap(false, Relaxed) {
             self.set_activity(kind::UNIFIED_MEMORY, "Page faults", false);
         }
-        buffers::flush_forced(self);
     }
 
-    /// After `stop`, resets CUPTI, or its next client would get no records.
-    pub fn release(&self) {
+    /// Without this, CUPTI's next client would get no records.
+    pub fn reset(&self) {
         self.promise_zeroed_buffers(false);
         // Finalising synchronises every context, which would spoil a capture.
         if calls::is_capturing() || self.finalize().is_none() {
@@ -214,7 +217,7 @@ impl Tracer {
     fn on_call(&self, domain: u32, id: u32, call: &layouts::CallData) {
         if domain != domain::DRIVER || self.finalize_in.load(Relaxed) != id {
             calls::on_call(&self.calls, domain, id, call);
-        } else if call.site != layouts::CALL_ENTER && flusher::is_this_thread() {
+        } else if call.site != layouts::CALL_ENTER && CUDA.is_this_thread() {
             self.finalize_in.store(0, Relaxed);
             // SAFETY: this is an exit callback, and all our buffers are back.
             unsafe { (self.cupti.finalize)() };
@@ -231,7 +234,7 @@ unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *co
                 tracer.on_call(domain, id, call);
             }
         }
-        domain::RESOURCE if id == layouts::INIT_FINISHED && tracer.session.kinds.has(Kinds::PAGING) => {
+        domain::RESOURCE if id == layouts::INIT_FINISHED => {
             let _errno = KeepErrno::new();
             tracer.start_paging();
         }

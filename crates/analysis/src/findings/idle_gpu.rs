@@ -4,7 +4,8 @@ use crate::{Finding, Report};
 
 /// Start-up aside, pauses take up at least a tenth of the time from the GPU's first work to its last.
 pub fn find(report: &Report) -> Option<Finding> {
-    let device = super::main_device(report)?;
+    // A pause in the recording cannot be told from one of the GPU.
+    let device = super::main_device(report).filter(|_| !report.recording.intermittent)?;
     let paused_ns = device.idle_ns.saturating_sub(device.short_gaps_ns + device.startup_ns);
     (paused_ns > 0 && paused_ns >= device.steady_ns() / 10).then(|| Finding {
         kind: "idle_gpu",

@@ -34,7 +34,10 @@ pub fn find(report: &Report) -> Option<Finding> {
             ),
             None => "Each small operation is a launch of its own.".into(),
         },
-        change: "Use a CUDA graph, fused kernels (torch.compile) or larger batches.".into(),
+        change: format!(
+            "Use a {} graph, fused kernels (torch.compile) or larger batches.",
+            super::platform(report).0
+        ),
         saving_ns: device.short_gaps_ns,
     })
 }

@@ -26,3 +26,12 @@ pub fn find(report: &Report) -> Vec<Finding> {
 fn main_device(report: &Report) -> Option<&DeviceUse> {
     report.devices.iter().max_by_key(|device| device.busy_ns)
 }
+
+/// How the GPU's vendor spells its platform, and the prefix of its functions.
+fn platform(report: &Report) -> (&'static str, &'static str) {
+    if main_device(report).is_some_and(|device| device.vendor == "AMD") {
+        ("HIP", "hip")
+    } else {
+        ("CUDA", "cuda")
+    }
+}

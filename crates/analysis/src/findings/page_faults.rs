@@ -14,7 +14,10 @@ pub fn find(report: &Report) -> Option<Finding> {
             bytes(paging.migrations.bytes)
         ),
         cause: "A managed page is only moved when a kernel first touches it.".into(),
-        change: "Prefetch it (cudaMemPrefetchAsync), or keep it in device memory.".into(),
+        change: format!(
+            "Prefetch it ({}MemPrefetchAsync), or keep it in device memory.",
+            super::platform(report).1
+        ),
         saving_ns: paging.gpu_fault_ns.min(report.kernels.total_ns),
     })
 }

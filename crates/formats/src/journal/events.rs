@@ -12,11 +12,14 @@ const COPY: u64 = 3;
 const FILL: u64 = 4;
 const ALLOCATION: u64 = 5;
 const PAGING: u64 = 6;
+/// Added to a tag when the fields that came with version 2 follow the others.
+const EXTENDED: u64 = 16;
 
 #[derive(Default)]
 struct Previous {
     start: u64,
     call: u64,
+    dispatch: u64,
 }
 
 /// No event's fields take more.
@@ -66,69 +69,99 @@ impl Encoder {
         room.numbers([step(&mut self.previous.start, span.start.0), span.nanoseconds()]);
         self.times.used += usize::from(room.used);
         let mut room = self.fields.room();
-        room.event(event, &mut self.previous.call);
+        room.event(event, &mut self.previous);
         self.fields.used += usize::from(room.used);
     }
 }
 
 impl Room<'_> {
     #[inline(always)]
-    fn event(&mut self, event: &Event, last_call: &mut u64) {
+    fn event(
+        &mut self,
+        event: &Event,
+        Previous { call: last_call, dispatch: last_dispatch, .. }: &mut Previous,
+    ) {
         match *event {
             Event::Marker(Marker { thread, name, domain, api, kind, unfinished, .. }) => {
                 self.number(MARKER);
                 self.numbers([thread.0.into(), name.0.into(), optional(domain)]);
                 self.number(kind as u64 | u64::from(unfinished) << 2 | (api as u64) << 3);
             }
-            Event::Call(Call { thread, name, id, api, class, failed, unfinished, .. }) => {
-                self.number(CALL);
+            Event::Call(Call {
+                thread, name, id, parent, api, library, class, failed, unfinished, ..
+            }) => {
+                let extended = self.tag(CALL, parent.is_some() || library.is_some());
                 self.numbers([thread.0.into(), name.0.into(), api as u64, class as u64]);
                 self.number(u64::from(failed) | u64::from(unfinished) << 1);
                 self.number(step(last_call, id.0));
+                if extended {
+                    self.number(optional(library));
+                    self.optional_call(parent, last_call);
+                }
             }
-            Event::Kernel(Kernel { work, name, grid, block, resources }) => {
+            Event::Kernel(Kernel { work, name, grid, block, resources, dispatch }) => {
                 let Resources { registers, static_shared_bytes, dynamic_shared_bytes, local_bytes } =
                     resources;
-                self.work(KERNEL, work, last_call);
+                self.tag(KERNEL, dispatch.is_some());
+                self.work(work, last_call);
                 self.number(name.0.into());
                 self.numbers(grid.map(u64::from));
                 self.numbers(block.map(u64::from));
                 self.numbers(
                     [registers, static_shared_bytes, dynamic_shared_bytes, local_bytes].map(u64::from),
                 );
+                if let Some(Dispatch { number, symbol, missing_threads }) = dispatch {
+                    self.numbers([step(last_dispatch, number), symbol.0.into()]);
+                    self.numbers(missing_threads.map(u64::from));
+                }
             }
-            Event::Copy(MemoryCopy {
-                work,
-                bytes,
-                direction,
-                source,
-                destination,
-                source_device,
-                destination_device,
-            }) => {
-                self.work(COPY, work, last_call);
+            Event::Copy(copy @ MemoryCopy { work, bytes, direction, source, destination, addresses, .. }) => {
+                let extended = self.tag(COPY, addresses != [0; 2]);
+                self.work(work, last_call);
                 self.numbers([bytes, direction as u64, source as u64, destination as u64]);
-                self.numbers([source_device, destination_device].map(optional));
+                self.numbers([copy.source_device, copy.destination_device].map(optional));
+                if extended {
+                    self.numbers(addresses);
+                }
             }
             Event::Fill(Fill { work, bytes }) => {
-                self.work(FILL, work, last_call);
+                self.number(FILL);
+                self.work(work, last_call);
                 self.number(bytes);
             }
-            Event::Allocation(Allocation { origin, device, address, bytes, memory, released, .. }) => {
-                self.number(ALLOCATION);
+            Event::Allocation(Allocation {
+                origin,
+                device,
+                address,
+                bytes,
+                memory,
+                action,
+                level,
+                queue,
+                flags,
+                ..
+            }) => {
+                self.tag(ALLOCATION, true);
                 self.origin(origin, last_call);
-                self.numbers([optional(device), address, bytes, memory as u64, released.into()]);
+                self.numbers([optional(device), address, bytes, memory as u64, action as u64]);
+                self.numbers([level as u64, queue, flags.into()]);
             }
-            Event::Paging(Paging { thread, device, kind, address, amount, .. }) => {
-                self.number(PAGING);
+            Event::Paging(Paging { thread, device, peer, kind, operation, address, amount, .. }) => {
+                self.tag(PAGING, true);
                 self.numbers([thread.0.into(), optional(device), kind as u64, address, amount]);
+                self.numbers([optional(peer), optional(operation)]);
             }
         }
     }
 
     #[inline(always)]
-    fn work(&mut self, tag: u64, work: Work, last_call: &mut u64) {
-        self.number(tag);
+    fn tag(&mut self, tag: u64, extended: bool) -> bool {
+        self.number(if extended { tag + EXTENDED } else { tag });
+        extended
+    }
+
+    #[inline(always)]
+    fn work(&mut self, work: Work, last_call: &mut u64) {
         self.number(work.stream.0.into());
         self.origin(work.origin, last_call);
         self.number(work.node.is_some().into());
@@ -139,8 +172,14 @@ impl Room<'_> {
 
     #[inline(always)]
     fn origin(&mut self, origin: Origin, last_call: &mut u64) {
-        self.numbers([origin.thread.0.into(), optional(origin.scope), origin.call.is_some().into()]);
-        if let Some(call) = origin.call {
+        self.numbers([origin.thread.0.into(), optional(origin.scope)]);
+        self.optional_call(origin.call, last_call);
+    }
+
+    #[inline(always)]
+    fn optional_call(&mut self, call: Option<CallId>, last_call: &mut u64) {
+        self.number(call.is_some().into());
+        if let Some(call) = call {
             self.number(step(last_call, call.0));
         }
     }
@@ -212,7 +251,8 @@ impl Decoder<'_> {
             (self.number()?, take_number(&mut self.times)?, take_number(&mut self.times)?);
         let start = Timestamp(take_step(&mut self.previous.start, step));
         let span = Span { start, end: start.plus(length) };
-        Some(match tag {
+        let extended = tag & EXTENDED != 0;
+        Some(match tag & !EXTENDED {
             MARKER => {
                 let (thread, name, domain, flags) =
                     (self.id()?, self.id()?, self.optional()?, self.number()? as usize);
@@ -224,7 +264,10 @@ impl Decoder<'_> {
                 let (api, class, flags) =
                     (self.one_of(Api::ALL)?, self.one_of(CallClass::ALL)?, self.number()?);
                 let (failed, unfinished) = (flags & 1 != 0, flags & 2 != 0);
-                Event::Call(Call { span, thread, name, id: self.call()?, api, class, failed, unfinished })
+                let id = self.call()?;
+                let (library, parent) =
+                    if extended { (self.optional()?, self.optional_call()?) } else { (None, None) };
+                Event::Call(Call { span, thread, name, id, parent, api, library, class, failed, unfinished })
             }
             KERNEL => Event::Kernel(Kernel {
                 work: self.work(span)?,
@@ -237,6 +280,7 @@ impl Decoder<'_> {
                     dynamic_shared_bytes: self.small()?,
                     local_bytes: self.small()?,
                 },
+                dispatch: if extended { Some(self.dispatch()?) } else { None },
             }),
             COPY => Event::Copy(MemoryCopy {
                 work: self.work(span)?,
@@ -246,16 +290,20 @@ impl Decoder<'_> {
                 destination: self.one_of(Memory::ALL)?,
                 source_device: self.optional()?,
                 destination_device: self.optional()?,
+                addresses: if extended { [self.number()?, self.number()?] } else { [0; 2] },
             }),
             FILL => Event::Fill(Fill { work: self.work(span)?, bytes: self.number()? }),
             ALLOCATION => Event::Allocation(Allocation {
-                time: start,
+                span,
                 origin: self.origin()?,
                 device: self.optional()?,
                 address: self.number()?,
                 bytes: self.number()?,
                 memory: self.one_of(Memory::ALL)?,
-                released: self.flag()?,
+                action: self.one_of(AllocationAction::ALL)?,
+                level: if extended { self.one_of(AllocationLevel::ALL)? } else { AllocationLevel::Real },
+                queue: if extended { self.number()? } else { 0 },
+                flags: if extended { self.small()? } else { 0 },
             }),
             PAGING => Event::Paging(Paging {
                 span,
@@ -264,6 +312,8 @@ impl Decoder<'_> {
                 kind: self.one_of(PagingKind::ALL)?,
                 address: self.number()?,
                 amount: self.number()?,
+                peer: if extended { self.optional()? } else { None },
+                operation: if extended { self.optional()? } else { None },
             }),
             _ => return None,
         })
@@ -280,7 +330,22 @@ impl Decoder<'_> {
     #[inline(always)]
     fn origin(&mut self) -> Option<Origin> {
         let (thread, scope) = (self.id()?, self.optional()?);
-        Some(Origin { thread, scope, call: if self.flag()? { Some(self.call()?) } else { None } })
+        Some(Origin { thread, scope, call: self.optional_call()? })
+    }
+
+    #[inline(always)]
+    fn dispatch(&mut self) -> Option<Dispatch> {
+        let step = self.number()?;
+        Some(Dispatch {
+            number: take_step(&mut self.previous.dispatch, step),
+            symbol: self.id()?,
+            missing_threads: [self.small()?, self.small()?, self.small()?],
+        })
+    }
+
+    #[inline(always)]
+    fn optional_call(&mut self) -> Option<Option<CallId>> {
+        Some(if self.flag()? { Some(self.call()?) } else { None })
     }
 
     #[inline(always)]
@@ -291,12 +356,12 @@ impl Decoder<'_> {
 
     #[inline(always)]
     fn id<I: Id>(&mut self) -> Option<I> {
-        Some(I::from_index(self.small()? as usize))
+        Some(I::from_index(self.small::<u32>()? as usize))
     }
 
     #[inline(always)]
     fn optional<I: Id>(&mut self) -> Option<Option<I>> {
-        Some((self.small()? as usize).checked_sub(1).map(I::from_index))
+        Some((self.small::<u32>()? as usize).checked_sub(1).map(I::from_index))
     }
 
     #[inline(always)]
@@ -310,7 +375,7 @@ impl Decoder<'_> {
     }
 
     #[inline(always)]
-    fn small(&mut self) -> Option<u32> {
+    fn small<T: TryFrom<u64>>(&mut self) -> Option<T> {
         self.number()?.try_into().ok()
     }
 

@@ -17,7 +17,8 @@ use crate::{Error, Result};
 pub const EXTENSION: &str = "wtap";
 
 const MAGIC: &[u8; 8] = b"WAVETAP\n";
-const VERSION: u32 = 1;
+/// Each version has only added to the one before, so one reader serves them all.
+const VERSION: u32 = 2;
 
 pub fn is_journal_name(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION))

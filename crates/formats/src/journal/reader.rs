@@ -53,7 +53,7 @@ impl JournalReader {
             return Err(Error::Empty(path.into()));
         }
         let version = bytemuck::pod_read_unaligned(version);
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(Error::UnknownVersion { path: path.into(), version });
         }
         match reader.next_block(&mut buffers, &mut Vec::new())? {

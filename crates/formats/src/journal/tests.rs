@@ -34,6 +34,7 @@ fn event() -> impl Strategy<Value = Event> {
     let (thread, name) = (ThreadId(0), NameId(1));
     let device = || any::<bool>().prop_map(|some| some.then_some(DeviceId(0)));
     let memory = || select(Memory::ALL);
+    let (actions, levels) = (select(AllocationAction::ALL), select(AllocationLevel::ALL));
     prop_oneof![
         (span(), select(MarkerApi::ALL), select(MarkerKind::ALL), any::<[bool; 2]>()).prop_map(
             move |(span, api, kind, [unfinished, named])| {
@@ -48,46 +49,50 @@ fn event() -> impl Strategy<Value = Event> {
                 })
             }
         ),
-        (span(), any::<u64>(), select(Api::ALL), select(CallClass::ALL), any::<[bool; 2]>()).prop_map(
-            move |(span, id, api, class, [failed, unfinished])| {
-                Event::Call(Call { span, thread, name, id: CallId(id), api, class, failed, unfinished })
+        (span(), any::<(u64, Option<u64>)>(), select(Api::ALL), select(CallClass::ALL), any::<[bool; 3]>())
+            .prop_map(move |(span, (id, parent), api, class, [failed, unfinished, named])| {
+                let (id, parent, library) = (CallId(id), parent.map(CallId), named.then_some(NameId(0)));
+                Event::Call(Call { span, thread, name, id, parent, api, library, class, failed, unfinished })
+            }),
+        (work(), any::<([u32; 3], [u32; 3], [u32; 4])>(), any::<Option<(u64, [u16; 3])>>()).prop_map(
+            move |(work, (grid, block, used), dispatch)| {
+                let [registers, static_shared_bytes, dynamic_shared_bytes, local_bytes] = used;
+                let resources =
+                    Resources { registers, static_shared_bytes, dynamic_shared_bytes, local_bytes };
+                let symbol = SymbolId(0);
+                let dispatch =
+                    dispatch.map(|(number, missing_threads)| Dispatch { number, symbol, missing_threads });
+                Event::Kernel(Kernel { work, name, grid, block, resources, dispatch })
             }
         ),
-        (work(), any::<([u32; 3], [u32; 3], [u32; 4])>()).prop_map(move |(work, (grid, block, used))| {
-            let [registers, static_shared_bytes, dynamic_shared_bytes, local_bytes] = used;
-            let resources = Resources { registers, static_shared_bytes, dynamic_shared_bytes, local_bytes };
-            Event::Kernel(Kernel { work, name, grid, block, resources })
-        }),
-        (work(), any::<u64>(), select(Direction::ALL), memory(), memory(), device(), device()).prop_map(
-            |(work, bytes, direction, source, destination, source_device, destination_device)| {
-                Event::Copy(MemoryCopy {
-                    work,
-                    bytes,
-                    direction,
-                    source,
-                    destination,
-                    source_device,
-                    destination_device,
-                })
-            }
-        ),
+        (
+            work(),
+            any::<(u64, Option<[u64; 2]>)>(),
+            select(Direction::ALL),
+            [memory(), memory()],
+            [device(), device()]
+        )
+            .prop_map(|(work, (bytes, addresses), direction, [source, destination], [from, to])| {
+                let (addresses, source_device, destination_device) =
+                    (addresses.unwrap_or_default(), from, to);
+                #[rustfmt::skip]
+                let copy = MemoryCopy {
+                    work, bytes, direction, source, destination, source_device, destination_device, addresses,
+                };
+                Event::Copy(copy)
+            }),
         (work(), any::<u64>()).prop_map(|(work, bytes)| Event::Fill(Fill { work, bytes })),
-        (origin(), device(), memory(), any::<([u64; 3], bool)>()).prop_map(
-            |(origin, device, memory, ([time, address, bytes], released))| {
-                Event::Allocation(Allocation {
-                    time: Timestamp(time),
-                    origin,
-                    device,
-                    address,
-                    bytes,
-                    memory,
-                    released,
-                })
+        ((span(), origin(), device(), memory()), (actions, levels), any::<([u64; 3], u16)>()).prop_map(
+            |((span, origin, device, memory), (action, level), ([address, bytes, queue], flags))| {
+                let allocation =
+                    Allocation { span, origin, device, address, bytes, memory, action, level, queue, flags };
+                Event::Allocation(allocation)
             }
         ),
-        (span(), device(), select(PagingKind::ALL), any::<[u64; 2]>()).prop_map(
-            move |(span, device, kind, [address, amount])| {
-                Event::Paging(Paging { span, thread, device, kind, address, amount })
+        (span(), [device(), device()], select(PagingKind::ALL), any::<([u64; 2], bool)>()).prop_map(
+            move |(span, [device, peer], kind, ([address, amount], named))| {
+                let operation = named.then_some(name);
+                Event::Paging(Paging { span, thread, device, peer, kind, operation, address, amount })
             }
         ),
     ]
@@ -106,7 +111,11 @@ fn write(blocks: &[Vec<Event>]) -> Vec<u8> {
         Definition::Process(ProcessId(0), Process::default()),
         Definition::Thread(ThreadId(0), Thread::default()),
         Definition::Device(DeviceId(0), Device::default()),
-        Definition::Stream(StreamId(0), Stream { process: ProcessId(0), device: DeviceId(0), number: 7 }),
+        Definition::Stream(
+            StreamId(0),
+            Stream { process: ProcessId(0), device: DeviceId(0), number: 7, queue: None },
+        ),
+        Definition::Symbol(SymbolId(0), Symbol::default()),
         Definition::Scope(ScopeId(0), Scope { parent: None, name: NameId(1), domain: None }),
     ] {
         writer.define(&definition);

@@ -12,13 +12,18 @@ use wavetap_model::*;
 
 use self::packets::{Packets, Slice, Text, Value};
 use self::tracks::{Place, Tracks};
-use crate::export::Writer;
+use crate::amd;
+use crate::output::{Members, Writer};
+use crate::{Destination, KernelNames, Style};
+
+pub const ENDING: &str = "results.pftrace";
 
 type Details = Vec<(&'static str, Value)>;
 
 pub struct Trace {
     packets: Packets,
     tracks: Tracks,
+    style: Style,
 }
 
 fn word(label: &'static str) -> Value {
@@ -30,8 +35,21 @@ fn flags<const N: usize>(flags: [(&'static str, bool); N]) -> Details {
 }
 
 impl Trace {
-    pub fn new(file: File) -> Trace {
-        Trace { packets: Packets::new(file), tracks: Tracks::default() }
+    pub fn create(destination: &Destination, style: &Style) -> io::Result<Trace> {
+        let packets = Packets::new(File::create(destination.file(ENDING))?);
+        Ok(Trace { packets, tracks: Tracks::default(), style: style.clone() })
+    }
+
+    fn kernel_name(&self, kernel: &Kernel, catalog: &Catalog) -> Text {
+        let range = catalog.range_of(&kernel.work.origin).filter(|_| self.style.rename_kernels);
+        range.map(Text::Name).unwrap_or(match self.style.kernel_names {
+            KernelNames::Readable => Text::Short(kernel.name),
+            KernelNames::Demangled => Text::Demangled(kernel.name),
+            KernelNames::Truncated => Text::Truncated(kernel.name),
+            KernelNames::Mangled => {
+                Text::Name(kernel.dispatch.map_or(kernel.name, |run| catalog.symbols[run.symbol].name))
+            }
+        })
     }
 
     fn slice(&mut self, event: &Event, catalog: &Catalog) -> Slice {
@@ -62,12 +80,13 @@ impl Trace {
                 let details = flags([("failed", failed), ("unfinished", unfinished)]);
                 Slice {
                     flow: causes_work.then_some(id.0),
+                    instant: api == Api::OpenMp && span.nanoseconds() == 0,
                     ..plain(track, api.label(), Text::Name(name), details)
                 }
             }
-            Event::Kernel(Kernel { work, name, grid, block, resources }) => {
+            Event::Kernel(kernel @ Kernel { work, name, grid, block, resources, dispatch }) => {
                 let shared = resources.shared_bytes();
-                let details = vec![
+                let mut details = vec![
                     ("name", Value::Text(Text::Demangled(name))),
                     ("grid", Value::Text(Text::Size(grid))),
                     ("block", Value::Text(Text::Size(block))),
@@ -75,7 +94,16 @@ impl Trace {
                     ("shared_bytes", Value::Number(shared)),
                     ("local_bytes", Value::Number(resources.local_bytes.into())),
                 ];
-                self.work(&work, "kernel", Text::Short(name), details, catalog)
+                if let Some(Dispatch { number, symbol, .. }) = dispatch {
+                    let Symbol { scalar_registers, accumulation_registers, .. } = catalog.symbols[symbol];
+                    details.extend([
+                        ("scalar_registers", Value::Number(scalar_registers.into())),
+                        ("accumulation_registers", Value::Number(accumulation_registers.into())),
+                        ("dispatch_id", Value::Number(number)),
+                        ("queue", Value::Number(amd::queue_of(&catalog.streams[work.stream]))),
+                    ]);
+                }
+                self.work(&work, "kernel", self.kernel_name(&kernel, catalog), details, catalog)
             }
             Event::Copy(MemoryCopy { work, bytes, direction, source, destination, .. }) => {
                 let details = vec![
@@ -92,25 +120,26 @@ impl Trace {
                 vec![("bytes", Value::Number(bytes))],
                 catalog,
             ),
-            Event::Allocation(Allocation { origin, address, bytes, memory, released, .. }) => {
+            Event::Allocation(Allocation { origin, address, bytes, memory, action, level, .. }) => {
                 let track = self.tracks.nested(Place::Thread(origin.thread), catalog, &mut self.packets);
                 let details = vec![
                     ("bytes", Value::Number(bytes)),
                     ("address", Value::Number(address)),
                     ("memory", word(memory.label())),
                 ];
-                let name = Text::Fixed(if released { "free" } else { "allocate" });
-                Slice { instant: true, ..plain(track, "allocation", name, details) }
+                let category = if level == AllocationLevel::Scratch { "scratch" } else { "allocation" };
+                Slice { instant: true, ..plain(track, category, Text::Fixed(action.label()), details) }
             }
-            Event::Paging(Paging { thread, kind, address, amount, .. }) => {
+            Event::Paging(Paging { thread, kind, operation, address, amount, .. }) => {
                 let place = Place::Paging(catalog.threads[thread].process);
                 let track = self.tracks.lane(place, span, catalog, &mut self.packets);
-                let unit = if matches!(kind, PagingKind::CpuFault | PagingKind::GpuFault) {
-                    "faults"
-                } else {
-                    "bytes"
+                let unit = match kind {
+                    PagingKind::CpuFault | PagingKind::GpuFault => "faults",
+                    PagingKind::QueueEviction | PagingKind::QueueRetry => "count",
+                    _ => "bytes",
                 };
-                let details = vec![(unit, Value::Number(amount)), ("address", Value::Number(address))];
+                let mut details = vec![(unit, Value::Number(amount)), ("address", Value::Number(address))];
+                details.extend(operation.map(|name| ("operation", Value::Text(Text::Name(name)))));
                 plain(track, "unified_memory", Text::Fixed(kind.label()), details)
             }
         }
@@ -129,7 +158,12 @@ impl Trace {
             details
                 .extend([("graph", Value::Number(graph.into())), ("graph_node", Value::Number(node.into()))]);
         }
-        let track = self.tracks.lane(Place::Stream(work.stream), work.span, catalog, &mut self.packets);
+        let Stream { process, device, number, queue } = catalog.streams[work.stream];
+        let place = match queue.filter(|_| self.style.group_by_queue) {
+            Some(queue) => Place::Queue { process, device, queue },
+            None => Place::Stream { process, device, number },
+        };
+        let track = self.tracks.lane(place, work.span, catalog, &mut self.packets);
         Slice {
             track,
             span: work.span,
@@ -152,9 +186,9 @@ impl Writer for Trace {
         self.packets.save(false)
     }
 
-    fn finish(mut self: Box<Self>, catalog: &Catalog) -> io::Result<()> {
+    fn finish(mut self: Box<Self>, catalog: &Catalog, _: &Members) -> io::Result<String> {
         self.tracks.follow(catalog);
         self.tracks.describe_owners(catalog, &mut self.packets);
-        self.packets.save(true)
+        self.packets.save(true).map(|()| String::new())
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 use wavetap_model::{Catalog, NameId, Span};
-use wavetap_symbols::{demangle, shorten};
+use wavetap_symbols::{demangle, shorten, truncate};
 
 use super::proto::*;
 
@@ -17,6 +17,7 @@ pub enum Text {
     Name(NameId),
     Demangled(NameId),
     Short(NameId),
+    Truncated(NameId),
     Size([u32; 3]),
 }
 
@@ -27,6 +28,7 @@ impl Text {
             Text::Name(name) => catalog.name(name).into(),
             Text::Demangled(name) => demangle(catalog.name(name)).into(),
             Text::Short(name) => shorten(&demangle(catalog.name(name))),
+            Text::Truncated(name) => truncate(&demangle(catalog.name(name))).into(),
             Text::Size([x, y, z]) => format!("{x} x {y} x {z}"),
         }
     }

@@ -20,7 +20,16 @@ pub enum Place {
         domain: Option<NameId>,
         free: bool,
     },
-    Stream(StreamId),
+    Stream {
+        process: ProcessId,
+        device: DeviceId,
+        number: u32,
+    },
+    Queue {
+        process: ProcessId,
+        device: DeviceId,
+        queue: u64,
+    },
     Paging(ProcessId),
 }
 
@@ -108,6 +117,13 @@ impl Tracks {
     fn add(&mut self, place: Place, catalog: &Catalog, packets: &mut Packets) -> u64 {
         self.last_uuid += 1;
         let uuid = self.last_uuid;
+        let device_name = |device: DeviceId| {
+            if catalog.devices[device].is_cpu() {
+                "CPU".into()
+            } else {
+                format!("GPU {}", catalog.gpu_index(device))
+            }
+        };
         let (parent, name) = match place {
             Place::Process(_) => return uuid,
             Place::Thread(thread) => {
@@ -121,9 +137,15 @@ impl Tracks {
                     format!("{}{domain}{}", api.label(), if free { " (start/stop)" } else { "" }),
                 )
             }
-            Place::Stream(stream) => {
-                let Stream { process, device, number } = catalog.streams[stream];
-                (Place::Process(process), format!("GPU {} stream {number}", device.0))
+            Place::Stream { process, device, number } => {
+                (Place::Process(process), format!("{} stream {number}", device_name(device)))
+            }
+            // Copies that a DMA engine makes pass through no queue.
+            Place::Queue { process, device, queue: 0 } => {
+                (Place::Process(process), format!("{} copies", device_name(device)))
+            }
+            Place::Queue { process, device, queue } => {
+                (Place::Process(process), format!("{} queue {queue}", device_name(device)))
             }
             Place::Paging(process) => (Place::Process(process), "Unified memory".into()),
         };

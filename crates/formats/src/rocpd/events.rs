@@ -7,11 +7,10 @@ use serde_json::json;
 use wavetap_model::*;
 
 use super::bulk::{BulkInsert, Cell};
-use super::entities::{Entities, Label, agent_row, stream_row};
+use super::entities::Entities;
+use super::paging;
 use super::schema::Schema;
-
-/// `stack_id` ties a call to its work. Events with no such tie get one from this range, which no call uses.
-const UNTIED_STACK_IDS: u64 = 1 << 39;
+use crate::amd::{Label, Record};
 
 pub struct EventTables {
     events: BulkInsert,
@@ -20,15 +19,39 @@ pub struct EventTables {
     dispatches: BulkInsert,
     copies: BulkInsert,
     allocations: BulkInsert,
+    counters: BulkInsert,
     event_count: u64,
-    dispatch_count: u64,
     no_details: Cell,
     /// The details of each name's plain markers, which most share.
     messages: IdList<NameId, Option<Arc<str>>>,
 }
 
+/// One event on its way into the tables.
+struct Source<'a> {
+    record: Record,
+    span: Span,
+    catalog: &'a Catalog,
+    entities: &'a mut Entities,
+}
+
+impl Source<'_> {
+    fn string(&mut self, label: Label) -> u64 {
+        self.entities.string(label, self.catalog)
+    }
+
+    /// The values for `nid`, `pid`, `tid`, `start` and `end`.
+    fn front(&self) -> [u64; 5] {
+        let [node, process, thread] = self.entities.owner(self.record.thread);
+        [node, process, thread, self.span.start.0, self.span.end.0]
+    }
+}
+
 fn details(value: serde_json::Value) -> Cell {
     Cell::Text(value.to_string().into())
+}
+
+fn address(address: u64) -> Cell {
+    if address == 0 { Cell::Null } else { Cell::Integer(address as i64) }
 }
 
 impl EventTables {
@@ -47,62 +70,63 @@ impl EventTables {
             copies: table(
                 "memory_copy",
                 "nid, pid, tid, start, end, queue_id, stream_id, region_name_id, event_id, name_id, src_agent_id,
-                dst_agent_id, size, extdata",
+                dst_agent_id, size, src_address, dst_address, extdata",
             ),
             allocations: table(
                 "memory_allocate",
-                "nid, pid, tid, start, end, event_id, agent_id, size, address, type, level, extdata",
+                "nid, pid, tid, start, end, event_id, size, agent_id, queue_id, address, type, level, extdata",
             ),
+            counters: table("pmc_event", "event_id, pmc_id, value"),
             event_count: 0,
-            dispatch_count: 0,
             no_details: Cell::Text("{}".into()),
             messages: IdList::default(),
         }
     }
 
     pub fn save(&mut self, connection: &Connection, last: bool) -> Result<()> {
-        let EventTables { events, regions, samples, dispatches, copies, allocations, .. } = self;
-        [events, regions, samples, dispatches, copies, allocations]
+        let EventTables { events, regions, samples, dispatches, copies, allocations, counters, .. } = self;
+        [events, regions, samples, dispatches, copies, allocations, counters]
             .into_iter()
             .try_for_each(|rows| rows.save(connection, last))
     }
 
     pub fn add(&mut self, event: &Event, catalog: &Catalog, entities: &mut Entities) {
+        let record = entities.translator.record(event, catalog);
+        let source = &mut Source { record, span: event.span(), catalog, entities };
         match event {
-            Event::Marker(marker) => self.marker(marker, catalog, entities),
-            Event::Call(call) => self.call(call, catalog, entities),
-            Event::Kernel(kernel) => self.kernel(kernel, catalog, entities),
-            Event::Copy(copy) => self.copy(copy, catalog, entities),
-            Event::Fill(fill) => self.fill(fill, catalog, entities),
-            Event::Allocation(allocation) => self.allocation(allocation, entities),
-            Event::Paging(paging) => self.paging(paging, entities),
+            Event::Marker(marker) => self.marker(marker, source),
+            Event::Call(call) => self.call(call, source),
+            Event::Kernel(kernel) => self.kernel(kernel, source),
+            Event::Copy(copy) => self.copy(copy, source),
+            Event::Fill(fill) => self.fill(fill, source),
+            Event::Allocation(allocation) => self.allocation(allocation, source),
+            Event::Paging(paging) => self.paging(paging, source),
         }
     }
 
     /// Rows are inserted in this order into an empty table, so the count is the row's id.
-    fn event(
-        &mut self,
-        category: Label,
-        stack_id: Option<CallId>,
-        parent: Option<CallId>,
-        details: Cell,
-    ) -> u64 {
+    fn event(&mut self, source: &mut Source, parent: Option<CallId>, details: Cell) -> u64 {
+        let (category, parent) = (source.string(source.record.kind), parent.map_or(0, |call| call.0));
+        self.events.integers([category, source.record.correlation, parent, 0]).cell(details);
         self.event_count += 1;
-        let stack_id = stack_id.map_or(UNTIED_STACK_IDS + self.event_count, |call| call.0);
-        self.events.integers([category.row(), stack_id, parent.map_or(0, |call| call.0), 0]).cell(details);
         self.event_count
     }
 
-    fn caused_event(&mut self, category: Label, origin: &Origin) -> u64 {
-        self.event(category, origin.call, origin.call, self.no_details.clone())
+    fn region(&mut self, source: &mut Source, event: u64) {
+        self.regions.integers(source.front()).integers([source.string(source.record.name), event]);
     }
 
-    fn region(&mut self, entities: &Entities, thread: ThreadId, span: Span, name: u64, event: u64) {
-        self.regions.integers(entities.owner(thread)).integers([span.start.0, span.end.0, name, event]);
+    fn sample(&mut self, source: &mut Source, track: Label, event: u64) {
+        let name = source.string(track);
+        self.samples.integers([
+            source.entities.track(source.record.thread, name),
+            source.span.start.0,
+            event,
+        ]);
     }
 
-    fn marker(&mut self, marker: &Marker, catalog: &Catalog, entities: &mut Entities) {
-        let message = catalog.name(marker.name);
+    fn marker(&mut self, marker: &Marker, source: &mut Source) {
+        let (catalog, message) = (source.catalog, source.catalog.name(marker.name));
         let text = match (marker.domain, marker.unfinished) {
             (None, false) => {
                 let plain = || json!({ "message": message }).to_string().into();
@@ -112,112 +136,95 @@ impl EventTables {
                 json!({ "message": message, "domain": domain.map(|name| catalog.name(name)), "unfinished": unfinished }),
             ),
         };
-        let event = self.event(Label::Marker, None, None, text);
-        if marker.kind == MarkerKind::Instant {
-            self.samples.integers([entities.mark_track(marker.thread), marker.span.start.0, event]);
-        } else {
-            let name = entities.string(marker.name, catalog);
-            self.region(entities, marker.thread, marker.span, name, event);
+        match (self.event(source, None, text), marker.kind) {
+            (event, MarkerKind::Instant) => self.sample(source, source.record.kind, event),
+            (event, _) => self.region(source, event),
         }
     }
 
-    fn call(&mut self, call: &Call, catalog: &Catalog, entities: &mut Entities) {
-        let category = match call.api {
-            Api::CudaRuntime => Label::CudaRuntime,
-            Api::CudaDriver => Label::CudaDriver,
-        };
+    fn call(&mut self, call: &Call, source: &mut Source) {
         let outcome = match (call.failed, call.unfinished) {
             (false, false) => self.no_details.clone(),
             (failed, unfinished) => details(json!({ "failed": failed, "unfinished": unfinished })),
         };
-        let (event, name) =
-            (self.event(category, Some(call.id), None, outcome), entities.string(call.name, catalog));
-        self.region(entities, call.thread, call.span, name, event);
+        match (self.event(source, call.parent, outcome), call.api, call.span.nanoseconds()) {
+            (event, Api::OpenMp, 0) => self.sample(source, source.record.name, event),
+            (event, ..) => self.region(source, event),
+        }
     }
 
-    /// The first nine columns of a dispatch or copy.
-    fn work(&mut self, category: Label, work: &Work, catalog: &Catalog, entities: &mut Entities) -> [u64; 9] {
-        let [node, process, thread] = entities.owner(work.origin.thread);
+    /// The four columns of a dispatch or copy that follow its times.
+    fn work(&mut self, work: &Work, source: &mut Source) -> [u64; 4] {
         let range =
-            catalog.range_of(&work.origin).map_or(Label::Empty.row(), |name| entities.string(name, catalog));
-        let (stream, event) = (stream_row(work.stream), self.caused_event(category, &work.origin));
-        [node, process, thread, work.span.start.0, work.span.end.0, stream, stream, range, event]
+            source.string(source.catalog.range_of(&work.origin).map_or(Label::Fixed(""), Label::Name));
+        let [queue, stream] = source.entities.queue_and_stream(work.stream, source.catalog);
+        [queue, stream, range, self.event(source, work.origin.call, self.no_details.clone())]
     }
 
-    fn kernel(&mut self, kernel: &Kernel, catalog: &Catalog, entities: &mut Entities) {
-        let Kernel { work, grid, block, resources, .. } = kernel;
-        let front = self.work(Label::Dispatch, work, catalog, entities);
-        let agent = agent_row(Some(catalog.streams[work.stream].device));
-        let shared = resources.shared_bytes();
+    fn kernel(&mut self, kernel: &Kernel, source: &mut Source) {
+        let Kernel { work, block, resources, .. } = kernel;
+        let (middle, agent) = (self.work(work, source), Some(source.catalog.streams[work.stream].device));
         let graph = work.node.map_or(self.no_details.clone(), |GraphNode { graph, node }| {
             Cell::Text(format!(r#"{{"graph_exec_id":{graph},"graph_node_id":{node}}}"#).into())
         });
-        self.dispatch_count += 1;
         self.dispatches
-            .integers(front)
-            .integers([
-                agent,
-                entities.symbol(kernel, catalog),
-                self.dispatch_count,
-                resources.local_bytes.into(),
-                shared,
-            ])
+            .integers(source.front())
+            .integers(middle)
+            .integers([source.entities.agent(agent), source.record.kernel, source.record.dispatch])
+            .integers([resources.local_bytes.into(), resources.shared_bytes()])
             .integers(block.map(u64::from))
-            // rocpd counts a grid in work-items.
-            .integers([0, 1, 2].map(|axis| u64::from(grid[axis]) * u64::from(block[axis])))
+            .integers(kernel.work_items())
             .cell(graph);
     }
 
-    fn copy(&mut self, copy: &MemoryCopy, catalog: &Catalog, entities: &mut Entities) {
-        let name = match copy.direction {
-            Direction::HostToDevice => Label::HostToDevice,
-            Direction::DeviceToHost => Label::DeviceToHost,
-            Direction::DeviceToDevice | Direction::PeerToPeer => Label::DeviceToDevice,
-            Direction::HostToHost => Label::HostToHost,
-        };
+    fn copy(&mut self, copy: &MemoryCopy, source: &mut Source) {
         let mut more = json!({ "src_memory": copy.source.label(), "dst_memory": copy.destination.label() });
         if let Some(GraphNode { graph, node }) = copy.work.node {
             (more["graph_exec_id"], more["graph_node_id"]) = (graph.into(), node.into());
         }
-        let front = self.work(Label::Copy, &copy.work, catalog, entities);
-        let agents = [copy.source_device, copy.destination_device].map(agent_row);
-        self.copies
-            .integers(front)
-            .integers([name.row()])
-            .integers(agents)
-            .integers([copy.bytes])
-            .cell(details(more));
+        let (middle, name) = (self.work(&copy.work, source), source.string(source.record.name));
+        let [from, to] =
+            [copy.source_device, copy.destination_device].map(|device| source.entities.agent(device));
+        self.copies.integers(source.front()).integers(middle).integers([name, from, to, copy.bytes]);
+        self.copies.cell(address(copy.addresses[0])).cell(address(copy.addresses[1])).cell(details(more));
     }
 
-    fn fill(&mut self, Fill { work, bytes }: &Fill, catalog: &Catalog, entities: &Entities) {
-        let agent = agent_row(Some(catalog.streams[work.stream].device));
-        let more = details(json!({ "size": bytes, "agent_id": agent, "stream_id": stream_row(work.stream) }));
+    fn fill(&mut self, Fill { work, bytes }: &Fill, source: &mut Source) {
+        let agent = source.entities.agent(Some(source.catalog.streams[work.stream].device));
+        let [_, stream] = source.entities.queue_and_stream(work.stream, source.catalog);
         // Among regions a call's id must lead to the call alone, so it is only the parent here.
-        let event = self.event(Label::Fill, None, work.origin.call, more);
-        self.region(entities, work.origin.thread, work.span, Label::Fill.row(), event);
+        source.record.correlation = source.entities.translator.untied_id();
+        let more = details(json!({ "size": bytes, "agent_id": agent, "stream_id": stream }));
+        let event = self.event(source, work.origin.call, more);
+        self.region(source, event);
     }
 
-    fn allocation(&mut self, allocation: &Allocation, entities: &Entities) {
-        let &Allocation { time, origin, device, address, bytes, memory, released } = allocation;
-        let event = self.caused_event(Label::Allocation, &origin);
-        self.allocations
-            .integers(entities.owner(origin.thread))
-            .integers([time.0, time.0, event, agent_row(device), bytes])
-            .cell(if address == 0 { Cell::Null } else { Cell::Integer(address as i64) })
-            .cell(Cell::Text(if released { "FREE" } else { "ALLOC" }.into()))
-            .cell(Cell::Text("REAL".into()))
-            .cell(details(json!({ "memory": memory.label() })));
-    }
-
-    fn paging(&mut self, paging: &Paging, entities: &Entities) {
-        let (label, unit) = match paging.kind {
-            PagingKind::CpuFault | PagingKind::GpuFault => (Label::PageFault, "faults"),
-            _ => (Label::PageMigration, "size"),
+    fn allocation(&mut self, allocation: &Allocation, source: &mut Source) {
+        let &Allocation { origin, bytes, memory, action, level, queue, flags, .. } = allocation;
+        let event = self.event(source, origin.call, self.no_details.clone());
+        let agent = source.entities.translator.agents.of_allocation(allocation).map(|agent| agent.id);
+        let (queue, more) = match level {
+            AllocationLevel::Scratch => {
+                let process = source.catalog.threads[origin.thread].process;
+                (Some(source.entities.queue(process, queue)), json!({ "flags": flags }))
+            }
+            _ => (None, json!({ "memory": memory.label() })),
         };
-        let Paging { kind, address, amount, device, .. } = *paging;
-        let more =
-            json!({ "kind": kind.label(), "address": address, unit: amount, "agent_id": agent_row(device) });
-        let event = self.event(label, None, None, details(more));
-        self.region(entities, paging.thread, paging.span, label.row(), event);
+        let [agent, queue] =
+            [agent, queue].map(|row| row.map_or(Cell::Null, |row| Cell::Integer(row as i64)));
+        let action = if action == AllocationAction::Allocate { "alloc" } else { action.label() };
+        let [action, level] = [action, level.label()].map(|word| Cell::Text(word.to_uppercase().into()));
+        self.allocations.integers(source.front()).integers([event, bytes]).cell(agent).cell(queue);
+        self.allocations.cell(address(allocation.address)).cell(action).cell(level).cell(details(more));
+    }
+
+    fn paging(&mut self, paging: &Paging, source: &mut Source) {
+        let (more, counter) = paging::describe(paging, &source.entities.translator.agents);
+        if counter.is_some() {
+            (source.record.correlation, source.entities.has_kfd_events) = (0, true);
+        }
+        let event = self.event(source, None, details(more));
+        self.region(source, event);
+        counter.into_iter().for_each(|counter| _ = self.counters.integers([event]).integers(counter));
     }
 }

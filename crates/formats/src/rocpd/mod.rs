@@ -4,10 +4,11 @@
 mod bulk;
 mod entities;
 mod events;
+mod modules;
+mod paging;
 mod schema;
 
 use std::io;
-use std::path::Path;
 
 use rusqlite::{Connection, Result};
 use wavetap_model::{Catalog, Event};
@@ -15,11 +16,15 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use self::entities::Entities;
 use self::events::EventTables;
-use self::schema::Schema;
-use crate::export::Writer;
+use self::schema::{Rows, Schema};
+use crate::amd::Translator;
+use crate::output::{Members, Writer};
+use crate::{Destination, Style};
+
+pub const ENDING: &str = "results.db";
 
 /// The file is a draft until it is whole, so SQLite need not guard it.
-const FAST_DRAFT: &str = "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+pub const FAST_DRAFT: &str = "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
     PRAGMA locking_mode = EXCLUSIVE; PRAGMA foreign_keys = OFF; PRAGMA cache_size = -2048; BEGIN";
 
 pub struct Database {
@@ -30,21 +35,32 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn create(path: &Path, catalog: &Catalog) -> Result<Database> {
-        let connection = Connection::open(path)?;
+    pub fn create(
+        place: &Destination,
+        style: &Style,
+        catalog: &Catalog,
+        members: &Members,
+    ) -> io::Result<Database> {
+        Database::start(place, style, &guid(catalog, members)).map_err(io::Error::other)
+    }
+
+    fn start(place: &Destination, style: &Style, guid: &str) -> Result<Database> {
+        let connection = Connection::open(place.file(ENDING))?;
         connection.set_prepared_statement_cache_capacity(64);
         connection.execute_batch(FAST_DRAFT)?;
-        let schema = Schema::new(&guid(catalog));
+        let schema = Schema::new(guid);
         schema.create(&connection)?;
-        Ok(Database { connection, entities: Entities::default(), tables: EventTables::new(&schema), schema })
+        let entities = Entities::new(Translator::new(style), style.config.clone());
+        Ok(Database { connection, entities, tables: EventTables::new(&schema), schema })
     }
 }
 
 /// A version 7 UUID, as AMD's are. The same journals always give the same one.
-fn guid(catalog: &Catalog) -> String {
+fn guid(catalog: &Catalog, members: &Members) -> String {
     let runs = catalog.runs.values();
     let identity: Vec<_> = runs.iter().map(|run| (&run.job, run.rank, run.started)).collect();
-    let hash = xxh3_128(format!("{identity:?}").as_bytes()).to_le_bytes();
+    let part = if let Members::Only(processes) = members { format!("{processes:?}") } else { String::new() };
+    let hash = xxh3_128(format!("{identity:?}{part}").as_bytes()).to_le_bytes();
     let milliseconds = runs.first().map_or(0, |run| run.started.0 / 1_000_000);
     uuid::Builder::from_unix_timestamp_millis(milliseconds, &std::array::from_fn(|at| hash[at]))
         .into_uuid()
@@ -58,14 +74,18 @@ impl Writer for Database {
         self.tables.save(&self.connection, false).map_err(io::Error::other)
     }
 
-    fn finish(mut self: Box<Self>, catalog: &Catalog) -> io::Result<()> {
+    fn finish(mut self: Box<Self>, catalog: &Catalog, members: &Members) -> io::Result<String> {
         self.entities.follow(catalog);
         let finish = || {
             self.tables.save(&self.connection, true)?;
-            self.entities.save(&self.connection, &self.schema, catalog)?;
+            self.entities.save(
+                &Rows { connection: &self.connection, schema: &self.schema },
+                catalog,
+                members,
+            )?;
             self.connection.execute_batch("COMMIT")?;
             self.connection.close().map_err(|(_, error)| error)
         };
-        finish().map_err(io::Error::other)
+        finish().map(|()| String::new()).map_err(io::Error::other)
     }
 }

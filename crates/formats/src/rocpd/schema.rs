@@ -1,7 +1,7 @@
 //! The tables and views of schema 3. Strict importers compare column order, declared types, defaults,
 //! checks and foreign keys with AMD's, so none of those may vary.
 
-use rusqlite::{Connection, Result};
+use rusqlite::{Connection, Params, Result};
 
 /// A column is `name type`, then any of: `!` not null, `U` unique, `=default`, `{allowed|values}`, and
 /// `>table` for a foreign key. `OWNER` and `JSON` abbreviate what most tables share.
@@ -164,5 +164,17 @@ impl Schema {
             "CREATE TABLE {table} (\n  {}\n); CREATE VIEW `rocpd_{base}` AS SELECT * FROM {table};",
             lines.join(",\n  ")
         )
+    }
+}
+
+/// Inserts single rows.
+pub struct Rows<'a> {
+    pub connection: &'a Connection,
+    pub schema: &'a Schema,
+}
+
+impl Rows<'_> {
+    pub fn add(&self, table: &str, columns: &str, values: impl Params) -> Result<()> {
+        self.connection.prepare_cached(&self.schema.insert(table, columns, 1))?.execute(values).map(drop)
     }
 }

@@ -3,17 +3,19 @@
 use foldhash::HashMap;
 use wavetap_model::*;
 use wavetap_wire::Kinds;
-use wavetap_wire::record::{self, DRIVER_CALL, EXPECTS_WORK, Head, Kind, MAY_GIVE_WORK, Notice, payload_of};
+use wavetap_wire::record::{AMD, EXPECTS_WORK, Head, INSTANT, Kind, MAY_GIVE_WORK, Notice, payload_of};
 
 use super::gpu::Gpu;
 use super::launches::Launch;
 use super::merge::{Record, Records};
 use super::sink::Sink;
 use super::threads::{OpenCall, OpenRange, ThreadState};
+use super::vocabulary;
 
 /// Ranges that were started and not stopped, in one process.
 const MAX_STARTED: usize = 100_000;
-const MAX_OPEN_CALLS: usize = 16;
+/// On one thread. Recursive OpenMP tasks nest deeply.
+const MAX_OPEN_CALLS: usize = 4096;
 const MAIN: usize = 0;
 
 pub struct Decoder {
@@ -28,7 +30,8 @@ pub struct Decoder {
     /// The place of the thread that started each open range.
     starters: HashMap<u64, usize>,
     pub paused: bool,
-    gpu: Gpu,
+    /// NVIDIA's and AMD's.
+    gpus: [Gpu; 2],
     lost_ranges: u64,
     malformed: u64,
 }
@@ -55,14 +58,14 @@ impl Decoder {
             free_places: Vec::new(),
             starters: HashMap::default(),
             paused: false,
-            gpu: Gpu::new(id, main_thread),
+            gpus: [false, true].map(|is_amd| Gpu::new(id, main_thread, is_amd)),
             lost_ranges: 0,
             malformed: 0,
         }
     }
 
     pub fn awaits_gpu_work(&self) -> bool {
-        self.gpu.launches.awaits_work()
+        self.gpus.iter().any(|gpu| gpu.launches.awaits_work())
     }
 
     pub fn decode(&mut self, tid: u32, records: &mut Records, sink: &mut Sink) {
@@ -95,7 +98,7 @@ impl Decoder {
         let lost_ranges: u64 = self.threads.iter().map(|thread| thread.lost_ranges).sum();
         sink.loss(self.process, LossCause::TooManyOpenRanges, lost_ranges + self.lost_ranges, None);
         sink.loss(self.process, LossCause::DamagedMemory, self.malformed, None);
-        self.gpu.finish(dropped_kernels, sink);
+        self.gpus.iter_mut().for_each(|gpu| gpu.finish(dropped_kernels, sink));
     }
 
     /// `None` for a record that the agent cannot have written.
@@ -128,9 +131,14 @@ impl Decoder {
             Kind::ThreadName => self.name_thread(number()? as u32, name?, tag == 1, sink),
             Kind::Pause => self.set_paused(number()? as u32, tag == 1, sink),
             Kind::CallEnter => self.enter_call(place, record.head, name?, number()?, time, sink)?,
-            Kind::CallExit => self.exit_call(place, number()?, tag == 1, time, sink),
+            Kind::CallExit => self.exit_call(place, record.head, number()?, time, sink),
+            Kind::Library => thread.library = Some(name?),
+            Kind::Enqueue => self.enqueue(place, record.head, number()?, time, sink),
             Kind::Notice => self.notice(Notice::from_byte(tag)?, name?, time, sink),
-            _ => self.gpu.decode(record, name, self.paused, sink)?,
+            _ => {
+                let paused = self.paused;
+                self.gpu(record.head).decode(record, name, paused, sink)?
+            }
         }
         Some(())
     }
@@ -176,6 +184,7 @@ impl Decoder {
     }
 
     fn set_paused(&mut self, tid: u32, paused: bool, sink: &mut Sink) {
+        sink.saw_resume |= sink.saw_pause && !paused;
         sink.saw_pause |= paused;
         if tid == 0 {
             self.paused = paused;
@@ -194,62 +203,94 @@ impl Decoder {
         time: Timestamp,
         sink: &mut Sink,
     ) -> Option<()> {
-        let class = match record::CallClass::from_byte(head.tag)? {
-            record::CallClass::Other => CallClass::Other,
-            record::CallClass::Launch => CallClass::Launch,
-            record::CallClass::Copy => CallClass::Copy,
-            record::CallClass::BlockingCopy => CallClass::BlockingCopy,
-            record::CallClass::Allocate => CallClass::Allocate,
-            record::CallClass::Wait => CallClass::Wait,
-        };
-        let api = if head.small & DRIVER_CALL != 0 { Api::CudaDriver } else { Api::CudaRuntime };
-        let (id, thread) = (sink.next_call(), &mut self.threads[place]);
-        let (running, calls_wanted) = (!self.paused && !thread.paused, sink.kinds.has(Kinds::CUDA_CALLS));
+        let (api, class) = (vocabulary::api((head.small >> 8) as u8)?, vocabulary::call_class(head.tag)?);
+        let thread = &mut self.threads[place];
+        // CUDA's launches are traced for the sake of their work even when calls are not asked for.
+        let asked = !matches!(api, Api::CudaRuntime | Api::CudaDriver) || sink.kinds.has(Kinds::CUDA_CALLS);
         let call = Call {
             span: Span::instant(time),
             thread: thread.id,
             name,
-            id,
+            id: sink.next_call(),
+            parent: thread.calls.iter().rfind(|open| open.wanted).map(|open| open.call.id),
             api,
+            library: thread.library.take().filter(|_| api == Api::Library),
             class,
             failed: false,
             unfinished: false,
         };
-        if thread.calls.len() == MAX_OPEN_CALLS {
-            thread.calls.remove(0);
+        let open = OpenCall { correlation, call, wanted: asked && !self.paused && !thread.paused };
+        if head.small & INSTANT != 0 {
+            thread.end_call(open, time, sink);
+            return Some(());
         }
-        thread.calls.push(OpenCall { correlation, call, wanted: running && calls_wanted });
-
+        if thread.calls.len() == MAX_OPEN_CALLS {
+            self.lost_ranges += u64::from(thread.calls.remove(0).wanted);
+        }
+        thread.calls.push(open);
         if !matches!(class, CallClass::Wait | CallClass::Other) {
-            let mut scope = thread.scope(sink);
-            if scope.is_none() && thread.runs_backward_pass {
-                scope = self.threads[MAIN].scope(sink);
-            }
-            let wanted = running && sink.window.contains(time);
-            let origin = Origin { thread: call.thread, call: calls_wanted.then_some(id), scope };
-            let [awaited, likely] =
-                [EXPECTS_WORK, MAY_GIVE_WORK].map(|flag| wanted && head.small & flag != 0);
-            self.gpu.launches.add(correlation, Launch { origin, time, wanted, awaited, likely });
+            self.launch(place, head, correlation, call.id, time, sink);
         }
         Some(())
     }
 
-    fn exit_call(&mut self, place: usize, correlation: u64, failed: bool, time: Timestamp, sink: &mut Sink) {
-        let thread = &mut self.threads[place];
+    fn exit_call(&mut self, place: usize, head: Head, correlation: u64, time: Timestamp, sink: &mut Sink) {
+        let (thread, failed) = (&mut self.threads[place], head.tag == 1);
         if let Some(open) = thread.calls.iter().rposition(|open| open.correlation == correlation) {
             let mut open = thread.calls.remove(open);
             open.call.failed = failed;
             thread.end_call(open, time, sink);
         }
         if failed {
-            self.gpu.launches.claim(correlation);
+            self.gpu(head).launches.claim(correlation);
         }
+    }
+
+    /// The vendor ties work to the innermost call, but HIP's tells the user more than the HSA call inside it.
+    fn enqueue(&mut self, place: usize, head: Head, correlation: u64, time: Timestamp, sink: &mut Sink) {
+        if let Some(known) = self.gpu(head).launches.get(correlation) {
+            known.awaited =
+                known.awaited.saturating_add((known.wanted && head.small & EXPECTS_WORK != 0).into());
+            return;
+        }
+        let calls = &self.threads[place].calls;
+        let caller =
+            calls.iter().rfind(|open| !open.call.api.is_hsa()).or(calls.last()).map(|open| open.call);
+        let (id, time) = caller.map_or_else(|| (sink.next_call(), time), |call| (call.id, call.span.start));
+        self.launch(place, head, correlation, id, time, sink);
+    }
+
+    /// Remembers who may be causing work.
+    fn launch(
+        &mut self,
+        place: usize,
+        head: Head,
+        correlation: u64,
+        id: CallId,
+        time: Timestamp,
+        sink: &mut Sink,
+    ) {
+        let thread = &mut self.threads[place];
+        let wanted = !self.paused && !thread.paused && sink.is_recording_at(time);
+        let mut origin = Origin { thread: thread.id, call: Some(id), scope: thread.scope(sink) };
+        if origin.scope.is_none() && thread.runs_backward_pass {
+            origin.scope = self.threads[MAIN].scope(sink);
+        }
+        let [sure, likely] = [EXPECTS_WORK, MAY_GIVE_WORK].map(|flag| wanted && head.small & flag != 0);
+        self.gpu(head)
+            .launches
+            .add(correlation, Launch { origin, time, wanted, awaited: sure.into(), likely });
+    }
+
+    fn gpu(&mut self, head: Head) -> &mut Gpu {
+        &mut self.gpus[usize::from(head.small & AMD != 0)]
     }
 
     fn notice(&self, notice: Notice, text: NameId, time: Timestamp, sink: &mut Sink) {
         let text = sink.text(text).to_owned();
         let (kind, text) = match notice {
             Notice::GpuTracing => (NoteKind::GpuBackend, text),
+            Notice::Remark => (NoteKind::Remark, text),
             Notice::GpuWarning => (NoteKind::Warning, text),
             Notice::GpuUnavailable => (NoteKind::GpuUnavailable, text),
             Notice::GpuHandedOver => {

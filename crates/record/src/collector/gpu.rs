@@ -1,12 +1,15 @@
-//! One process's GPU records: puts them on our clock and ties each to the call that caused it.
+//! One process's GPU records from one vendor: puts them on our clock and ties each to the call that caused it.
 
 use foldhash::HashMap;
 use wavetap_model::*;
 use wavetap_wire::record::{self, Kind, payload_of};
 
-use super::launches::Launches;
+use super::devices::Devices;
+use super::launches::{Launch, Launches};
 use super::merge::Record;
+use super::modules::Modules;
 use super::sink::Sink;
+use super::vocabulary;
 
 /// The GPU's clock is only matched to the host's this well, so smaller corrections go without saying.
 const NOTABLE_SHIFT_NS: u64 = 50_000;
@@ -21,34 +24,32 @@ pub struct Gpu {
     pub launches: Launches,
     process: ProcessId,
     unknown_origin: Origin,
+    is_amd: bool,
+    /// AMD's clock is ours, which this maps to itself for want of readings.
     clock: ClockMap,
-    devices: HashMap<u32, DeviceId>,
-    streams: HashMap<(u32, u32), StreamState>,
+    devices: Devices,
+    modules: Modules,
+    /// By device, stream and queue.
+    streams: HashMap<(u32, u32, u64), StreamState>,
     dropped_by_vendor: u64,
+    dropped_by_driver: u64,
     unfinished: u64,
     largest_shift: u64,
 }
 
-fn memory(byte: u8) -> Option<Memory> {
-    Some(match record::Memory::from_byte(byte)? {
-        record::Memory::Unknown => Memory::Unknown,
-        record::Memory::Pageable => Memory::Pageable,
-        record::Memory::Pinned => Memory::Pinned,
-        record::Memory::Device => Memory::Device,
-        record::Memory::Managed => Memory::Managed,
-    })
-}
-
 impl Gpu {
-    pub fn new(process: ProcessId, main_thread: ThreadId) -> Gpu {
+    pub fn new(process: ProcessId, main_thread: ThreadId, is_amd: bool) -> Gpu {
         Gpu {
             launches: Launches::default(),
             process,
             unknown_origin: Origin { thread: main_thread, call: None, scope: None },
             clock: ClockMap::default(),
-            devices: HashMap::default(),
+            is_amd,
+            devices: Devices::default(),
+            modules: Modules::default(),
             streams: HashMap::default(),
             dropped_by_vendor: 0,
+            dropped_by_driver: 0,
             unfinished: 0,
             largest_shift: 0,
         }
@@ -66,10 +67,26 @@ impl Gpu {
         match record.head.kind {
             Kind::VendorClock => self.clock.add(payload_of(payload)?, sink.clock.convert(record.stamp.0)),
             Kind::VendorLoss => {
-                self.dropped_by_vendor = self.dropped_by_vendor.saturating_add(payload_of(payload)?)
+                let dropped =
+                    if tag == 1 { &mut self.dropped_by_driver } else { &mut self.dropped_by_vendor };
+                *dropped = dropped.saturating_add(payload_of(payload)?)
             }
             Kind::Flushed => self.launches.note_reported(sink.clock.convert(payload_of(payload)?)),
-            Kind::Device => self.define_device(payload_of(payload)?, name?, sink),
+            Kind::Device => self.devices.define_nvidia(payload_of(payload)?, name?, sink),
+            Kind::Agent => self.devices.define_amd(name?, sink)?,
+            Kind::CodeObject => {
+                let loaded: record::CodeObject = payload_of(payload)?;
+                let owner = (self.process, self.devices.id(loaded.device as u32, sink));
+                self.modules.define_code_object(loaded, owner, name?, sink);
+            }
+            Kind::Symbol => self.modules.define_symbol(payload_of(payload)?, name?, sink),
+            Kind::Dispatch => {
+                let dispatch: record::Dispatch = payload_of(payload)?;
+                if let Some(work) = self.work(dispatch.work, paused, sink) {
+                    let kernel = self.modules.kernel(&dispatch, work, sink);
+                    sink.event(Event::Kernel(kernel));
+                }
+            }
             Kind::Kernel => self.kernel(payload_of(payload)?, name?, paused, sink),
             Kind::Copy => self.copy(payload_of(payload)?, paused, sink)?,
             Kind::Fill => {
@@ -78,9 +95,12 @@ impl Gpu {
                     .into_iter()
                     .for_each(|work| sink.event(Event::Fill(Fill { work, bytes })));
             }
-            Kind::Allocation => self.allocation(payload_of(payload)?, tag == 1, paused, sink)?,
+            Kind::Allocation => {
+                self.allocation(payload_of(payload)?, vocabulary::allocation_action(tag)?, paused, sink)?
+            }
             Kind::Paging => {
-                self.paging(payload_of(payload)?, record::PagingKind::from_byte(tag)?, paused, sink)
+                let operation = name.filter(|_| self.is_amd);
+                self.paging(payload_of(payload)?, vocabulary::paging_kind(tag)?, operation, paused, sink)
             }
             _ => return None,
         }
@@ -91,6 +111,7 @@ impl Gpu {
         let (missing, since) = self.launches.finish();
         let unexplained = missing.saturating_sub(self.dropped_by_vendor).saturating_sub(dropped_kernels);
         sink.loss(self.process, LossCause::DroppedByVendor, self.dropped_by_vendor, since);
+        sink.loss(self.process, LossCause::DroppedByDriver, self.dropped_by_driver, None);
         sink.loss(self.process, LossCause::UnfinishedWork, self.unfinished, None);
         sink.loss(self.process, LossCause::MissingWork, unexplained, since);
         if self.largest_shift > NOTABLE_SHIFT_NS {
@@ -102,47 +123,25 @@ impl Gpu {
         }
     }
 
-    fn define_device(&mut self, device: record::Device, name: NameId, sink: &mut Sink) {
-        let uuid = device
-            .uuid
-            .iter()
-            .flat_map(|half| half.to_le_bytes())
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
-        let id = sink.device(Device {
-            vendor: "NVIDIA".into(),
-            name: sink.text(name).into(),
-            architecture: format!("sm_{}{}", device.major, device.minor),
-            uuid,
-            memory_bytes: device.memory_bytes,
-            compute_units: device.compute_units,
-        });
-        self.devices.insert(device.index, id);
-    }
-
-    fn device(&mut self, index: u32, sink: &mut Sink) -> DeviceId {
-        let undescribed = || sink.device(Device { name: format!("device {index}"), ..Device::default() });
-        *self.devices.entry(index).or_insert_with(undescribed)
-    }
-
     /// Who asked, and when; `None` if that was outside the window or while paused.
     fn origin(
-        &mut self,
-        correlation: u64,
+        &self,
+        launch: Option<Launch>,
         time: Timestamp,
         paused: bool,
         sink: &Sink,
     ) -> Option<(Origin, Timestamp)> {
-        match self.launches.claim(correlation) {
+        match launch {
             Some(launch) => launch.wanted.then_some((launch.origin, launch.time)),
-            None => (!paused && sink.window.contains(time)).then_some((self.unknown_origin, Timestamp(0))),
+            None => (!paused && sink.is_recording_at(time)).then_some((self.unknown_origin, Timestamp(0))),
         }
     }
 
     fn work(&mut self, raw: record::Work, paused: bool, sink: &mut Sink) -> Option<Work> {
         let finished = raw.start != 0 && raw.end >= raw.start;
         let start = if raw.start == 0 { Timestamp::MAX } else { self.clock.convert(raw.start) };
-        let (origin, launched) = self.origin(raw.correlation, start, paused, sink)?;
+        let launch = self.launches.claim(raw.correlation);
+        let (origin, launched) = self.origin(launch, start, paused, sink)?;
         self.launches.note_reported(launched);
         if !finished {
             self.unfinished += 1;
@@ -150,9 +149,14 @@ impl Gpu {
         }
         let reported = Span { start, end: self.clock.convert(raw.end).max(start) };
 
-        let (process, device) = (self.process, self.device(raw.device, sink));
-        let stream = self.streams.entry((raw.device, raw.stream)).or_insert_with(|| StreamState {
-            id: sink.stream(Stream { process, device, number: raw.stream }),
+        let (process, device) = (self.process, self.devices.id(raw.device, sink));
+        let stream = self.streams.entry((raw.device, raw.stream, raw.queue)).or_insert_with(|| StreamState {
+            id: sink.stream(Stream {
+                process,
+                device,
+                number: raw.stream,
+                queue: self.is_amd.then_some(raw.queue),
+            }),
             moved: Default::default(),
         });
         let (was, is) = stream.moved;
@@ -180,23 +184,18 @@ impl Gpu {
         } = kernel;
         if let Some(work) = self.work(work, paused, sink) {
             let resources = Resources { registers, static_shared_bytes, dynamic_shared_bytes, local_bytes };
-            sink.event(Event::Kernel(Kernel { work, name, grid, block, resources }));
+            sink.event(Event::Kernel(Kernel { work, name, grid, block, resources, dispatch: None }));
         }
     }
 
     fn copy(&mut self, copy: record::Transfer, paused: bool, sink: &mut Sink) -> Option<()> {
-        let (direction, from_device, to_device) = match record::Direction::from_byte(copy.direction)? {
-            record::Direction::HostToDevice => (Direction::HostToDevice, false, true),
-            record::Direction::DeviceToHost => (Direction::DeviceToHost, true, false),
-            record::Direction::DeviceToDevice => (Direction::DeviceToDevice, true, true),
-            record::Direction::HostToHost => (Direction::HostToHost, false, false),
-            record::Direction::PeerToPeer => (Direction::PeerToPeer, true, true),
-        };
-        let (source, destination, bytes) = (memory(copy.source)?, memory(copy.destination)?, copy.bytes);
+        let (direction, record::Transfer { bytes, addresses, .. }) =
+            (vocabulary::direction(copy.direction)?, copy);
+        let (source, destination) = (vocabulary::memory(copy.source)?, vocabulary::memory(copy.destination)?);
         if let Some(work) = self.work(copy.work, paused, sink) {
-            let source_device = from_device.then(|| self.device(copy.source_device.into(), sink));
-            let destination_device = to_device.then(|| self.device(copy.destination_device.into(), sink));
-            sink.event(Event::Copy(MemoryCopy {
+            let [source_device, destination_device] = [copy.source_device, copy.destination_device]
+                .map(|number| self.devices.id_if_named(number, sink));
+            let copy = MemoryCopy {
                 work,
                 bytes,
                 direction,
@@ -204,49 +203,70 @@ impl Gpu {
                 destination,
                 source_device,
                 destination_device,
-            }));
+                addresses,
+            };
+            sink.event(Event::Copy(copy));
         }
         Some(())
+    }
+
+    fn span(&mut self, start: u64, end: u64) -> Span {
+        let start = self.clock.convert(start);
+        Span { start, end: self.clock.convert(end).max(start) }
     }
 
     fn allocation(
         &mut self,
         raw: record::Allocation,
-        released: bool,
+        action: AllocationAction,
         paused: bool,
         sink: &mut Sink,
     ) -> Option<()> {
-        let (time, memory) = (self.clock.convert(raw.time), memory(raw.memory as u8)?);
-        if let Some((origin, called)) = self.origin(raw.correlation, time, paused, sink) {
-            let device = (memory == Memory::Device).then(|| self.device(raw.device, sink));
-            let (time, address, bytes) = (time.max(called), raw.address, raw.bytes);
+        let record::Allocation { address, bytes, queue, flags, .. } = raw;
+        let (memory, level) = (vocabulary::memory(raw.memory)?, vocabulary::allocation_level(raw.level)?);
+        // A launch may allocate too, and its kernel is still awaited.
+        let (span, launch) = (self.span(raw.start, raw.end), self.launches.get(raw.correlation).copied());
+        if let Some((origin, called)) = self.origin(launch, span.start, paused, sink) {
+            let device = self.devices.id_if_named(raw.device, sink);
+            let span = Span { start: span.start.max(called), end: span.end.max(called) };
             sink.event(Event::Allocation(Allocation {
-                time,
+                span,
                 origin,
                 device,
                 address,
                 bytes,
                 memory,
-                released,
+                action,
+                level,
+                queue,
+                flags,
             }));
         }
         Some(())
     }
 
-    fn paging(&mut self, raw: record::Paging, kind: record::PagingKind, paused: bool, sink: &mut Sink) {
-        let kind = match kind {
-            record::PagingKind::CpuFault => PagingKind::CpuFault,
-            record::PagingKind::GpuFault => PagingKind::GpuFault,
-            record::PagingKind::MigrateToDevice => PagingKind::MigrateToDevice,
-            record::PagingKind::MigrateToHost => PagingKind::MigrateToHost,
-            record::PagingKind::MigrateToPeer => PagingKind::MigrateToPeer,
-        };
-        let start = self.clock.convert(raw.start);
-        if !paused && sink.window.contains(start) {
-            let span = Span { start, end: self.clock.convert(raw.end).max(start) };
-            let device = (kind != PagingKind::CpuFault).then(|| self.device(raw.device as u32, sink));
+    fn paging(
+        &mut self,
+        raw: record::Paging,
+        kind: PagingKind,
+        operation: Option<NameId>,
+        paused: bool,
+        sink: &mut Sink,
+    ) {
+        let span = self.span(raw.start, raw.end);
+        if !paused && sink.is_recording_at(span.start) {
+            let [device, peer] = [raw.device, raw.peer].map(|number| self.devices.id_if_named(number, sink));
             let (thread, address, amount) = (self.unknown_origin.thread, raw.address, raw.amount);
-            sink.event(Event::Paging(Paging { span, thread, device, kind, address, amount }));
+            sink.event(Event::Paging(Paging {
+                span,
+                thread,
+                device,
+                peer,
+                kind,
+                operation,
+                address,
+                amount,
+            }));
         }
     }
 }

@@ -14,7 +14,7 @@ use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketAddrUnix, SocketFlags,
     SocketType,
 };
-use wavetap_wire::{Segment, VERSION};
+use wavetap_wire::{FAREWELL, Segment, VERSION};
 
 /// A process's shared memory. Dropping it tells the agent to stop.
 pub struct Mapping {
@@ -56,12 +56,19 @@ pub struct Greeting {
     pub memory: Option<Mapping>,
 }
 
+pub enum Message {
+    Greeting(Greeting),
+    Farewell { pid: u32 },
+}
+
 pub struct Inbox {
     listener: OwnedFd,
     /// In a folder that only this user can enter.
     path: PathBuf,
     /// Connections whose greeting has not come yet.
     silent: Vec<OwnedFd>,
+    /// That of a farewell. The program exits once it is closed.
+    held: Option<OwnedFd>,
 }
 
 impl Inbox {
@@ -70,15 +77,15 @@ impl Inbox {
         let listener = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
         rustix::net::bind(&listener, &SocketAddrUnix::new(path)?)?;
         rustix::net::listen(&listener, libc::SOMAXCONN)?;
-        Ok(Inbox { listener, path: path.into(), silent: Vec::new() })
+        Ok(Inbox { listener, path: path.into(), silent: Vec::new(), held: None })
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.listener.as_fd()
     }
 
-    /// The next greeting, if one has come. Those of one process come in the order sent.
-    pub fn receive(&mut self) -> Option<Greeting> {
+    /// The next message, if one has come. Those of one process come in the order sent.
+    pub fn receive(&mut self) -> Option<Message> {
         loop {
             let accepted =
                 rustix::net::accept_with(&self.listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok();
@@ -86,12 +93,15 @@ impl Inbox {
             self.silent.extend(accepted);
             let mut index = 0;
             while let Some(connection) = self.silent.get(index) {
-                match read_greeting(connection) {
+                match read_message(connection) {
                     Err(Errno::AGAIN) => index += 1,
                     outcome => {
-                        self.silent.remove(index);
-                        if let Ok(Some(greeting)) = outcome {
-                            return Some(greeting);
+                        let connection = self.silent.remove(index);
+                        if let Ok(Some(message)) = outcome {
+                            if matches!(message, Message::Farewell { .. }) {
+                                self.held = Some(connection);
+                            }
+                            return Some(message);
                         }
                     }
                 }
@@ -116,7 +126,7 @@ impl Drop for Inbox {
 }
 
 /// `None` for an agent that only looked whether we are alive.
-fn read_greeting(connection: &OwnedFd) -> Result<Option<Greeting>, Errno> {
+fn read_message(connection: &OwnedFd) -> Result<Option<Message>, Errno> {
     let (mut version, mut space) = ([0; 4], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
     let mut control = RecvAncillaryBuffer::new(&mut space);
     rustix::net::recvmsg(
@@ -125,13 +135,14 @@ fn read_greeting(connection: &OwnedFd) -> Result<Option<Greeting>, Errno> {
         &mut control,
         RecvFlags::CMSG_CLOEXEC,
     )?;
-    if u32::from_le_bytes(version) != VERSION {
-        return Ok(None);
-    }
     let file = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,
     });
     let pid = rustix::net::sockopt::socket_peercred(connection)?.pid.as_raw_pid() as u32;
-    Ok(Some(Greeting { pid, memory: file.as_ref().and_then(Mapping::of) }))
+    Ok(match u32::from_le_bytes(version) {
+        VERSION => Some(Message::Greeting(Greeting { pid, memory: file.as_ref().and_then(Mapping::of) })),
+        FAREWELL => Some(Message::Farewell { pid }),
+        _ => None,
+    })
 }

@@ -17,15 +17,15 @@ pub struct Launch {
     pub time: Timestamp,
     /// Made inside the window, and not while paused.
     pub wanted: bool,
-    /// A record is sure to be made for it, and has not come.
-    pub awaited: bool,
-    /// The same, where a record is only likely.
+    /// How many records are sure to be made for it, and have not come.
+    pub awaited: u32,
+    /// One is likely to be, and has not come.
     pub likely: bool,
 }
 
 impl Launch {
-    fn lacks_record(&self, reported_until: Timestamp) -> bool {
-        self.awaited || (self.likely && self.time > reported_until)
+    fn missing_records(&self, reported_until: Timestamp) -> u32 {
+        self.awaited.max((self.likely && self.time > reported_until).into())
     }
 }
 
@@ -43,17 +43,21 @@ pub struct Launches {
 impl Launches {
     pub fn add(&mut self, correlation: u64, launch: Launch) {
         if self.by_correlation.len() >= self.kept + RECENT {
-            let awaited = self.by_correlation.values().filter(|launch| launch.awaited).count();
+            let awaited = self.by_correlation.values().filter(|launch| launch.awaited > 0).count();
             self.forget_all_but(awaited.min(MAX_AWAITED) + RECENT);
             self.kept = self.by_correlation.len();
         }
         self.by_correlation.insert(correlation, launch);
     }
 
-    /// The launch, which is no longer awaited.
+    pub fn get(&mut self, correlation: u64) -> Option<&mut Launch> {
+        self.by_correlation.get_mut(&correlation)
+    }
+
+    /// The launch, for which one record less is awaited.
     pub fn claim(&mut self, correlation: u64) -> Option<Launch> {
-        let launch = self.by_correlation.get_mut(&correlation)?;
-        (launch.awaited, launch.likely) = (false, false);
+        let launch = self.get(correlation)?;
+        (launch.awaited, launch.likely) = (launch.awaited.saturating_sub(1), false);
         Some(*launch)
     }
 
@@ -62,13 +66,13 @@ impl Launches {
     }
 
     pub fn awaits_work(&self) -> bool {
-        self.by_correlation.values().any(|launch| launch.lacks_record(self.reported_until))
+        self.by_correlation.values().any(|launch| launch.missing_records(self.reported_until) > 0)
     }
 
-    /// How many launches never had a record, and the time of the first.
+    /// How many records never came, and the time of the first one's launch.
     pub fn finish(&mut self) -> (u64, Option<Timestamp>) {
         let launches = self.by_correlation.values_mut();
-        launches.for_each(|launch| launch.awaited = launch.lacks_record(self.reported_until));
+        launches.for_each(|launch| launch.awaited = launch.missing_records(self.reported_until));
         self.forget_all_but(0);
         (self.missing, self.first_missing)
     }
@@ -77,10 +81,10 @@ impl Launches {
         let mut launches: Vec<_> = self.by_correlation.drain().collect();
         let forgotten = launches.len().saturating_sub(count);
         if forgotten < launches.len() {
-            launches.select_nth_unstable_by_key(forgotten, |(_, launch)| (launch.awaited, launch.time));
+            launches.select_nth_unstable_by_key(forgotten, |(_, launch)| (launch.awaited > 0, launch.time));
         }
-        for (_, launch) in launches.drain(..forgotten).filter(|(_, launch)| launch.awaited) {
-            self.missing += 1;
+        for (_, launch) in launches.drain(..forgotten).filter(|(_, launch)| launch.awaited > 0) {
+            self.missing += u64::from(launch.awaited);
             self.first_missing = Some(self.first_missing.map_or(launch.time, |first| first.min(launch.time)));
         }
         self.by_correlation.extend(launches);

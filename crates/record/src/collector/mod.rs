@@ -1,15 +1,19 @@
 //! Owns every process's shared memory, and turns the records there into the journal's events.
 
 mod decoder;
+mod devices;
 mod gpu;
 mod inbox;
 mod launches;
 mod merge;
+mod modules;
 mod placement;
+mod silence;
 mod sink;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod vocabulary;
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
@@ -22,7 +26,7 @@ use wavetap_wire::clock::{Clock, Stamp, boot_time_ns};
 use wavetap_wire::{Header, Obstacle, Session};
 
 use self::decoder::Decoder;
-use self::inbox::{Greeting, Inbox, Mapping};
+use self::inbox::{Greeting, Inbox, Mapping, Message};
 use self::merge::Merger;
 use self::placement::Placement;
 use self::sink::Sink;
@@ -48,13 +52,15 @@ pub struct Collector {
     sources: BTreeMap<u32, Source>,
     /// The command's own process, until it has greeted.
     pub expected_pid: Option<u32>,
+    /// The process that has said that it is exiting, and waits until wavetap has.
+    pub departed_pid: Option<u32>,
 }
 
 impl Collector {
     pub fn new(journal: JournalWriter, run: &Run, session: &Session) -> Result<Collector> {
         let inbox =
             Inbox::open(session.socket.as_ref()).map_err(Error::trying_to("listen for the program"))?;
-        let sink = Sink::new(journal, run, session.kinds);
+        let sink = Sink::new(journal, run, session.kinds, session.schedule.clone());
         let mut collector = Collector {
             inbox,
             clock: session.clock,
@@ -62,6 +68,7 @@ impl Collector {
             placement: Placement::default(),
             sources: BTreeMap::new(),
             expected_pid: None,
+            departed_pid: None,
         };
         // Two readings give the clock's rate.
         collector.read_clocks();
@@ -87,6 +94,10 @@ impl Collector {
         self.sources.values().filter_map(|source| source.live)
     }
 
+    pub fn saw_events(&self) -> bool {
+        self.sink.saw_events
+    }
+
     pub fn has_gpu(&self) -> bool {
         self.sink.gpu_started
     }
@@ -105,8 +116,14 @@ impl Collector {
         }
         let ended: Vec<_> =
             self.sources.iter().filter(|(_, source)| source.live.is_none()).map(|(pid, _)| *pid).collect();
-        while let Some(greeting) = self.inbox.receive() {
-            self.admit(greeting);
+        while let Some(message) = self.inbox.receive() {
+            match message {
+                Message::Greeting(greeting) => self.admit(greeting),
+                Message::Farewell { pid } => {
+                    self.close(pid, true);
+                    self.departed_pid = Some(pid);
+                }
+            }
         }
         for pid in ended {
             self.close(pid, true);
@@ -125,11 +142,12 @@ impl Collector {
     }
 
     /// Ends the journal. What is still open in a living process ends here too.
-    pub fn finish(&mut self, run: Run) {
+    pub fn finish(&mut self, mut run: Run) {
         while let Some((&pid, source)) = self.sources.first_key_value() {
             self.close(pid, !source.live.is_some_and(LiveProcess::is_alive));
         }
-        self.sink.explain_absences(&run);
+        silence::explain(&mut self.sink, &run);
+        run.intermittent |= self.sink.saw_resume;
         self.sink.journal.define(&Definition::Run(RunId(0), Box::new(run)));
         self.sink.journal.end_blocks();
     }
@@ -172,6 +190,7 @@ impl Collector {
         let mut decoder =
             Decoder::new(id, &description, header.own_pid.load(Relaxed), main_thread, &mut self.sink);
         decoder.paused = header.starts_paused.load(Relaxed) != 0;
+        self.sink.saw_pause |= decoder.paused;
         let live = LiveProcess::find(pid);
         self.sources
             .insert(pid, Source { id, description, live, memory, merger: Merger::default(), decoder });

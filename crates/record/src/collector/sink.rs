@@ -5,7 +5,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use wavetap_formats::journal::JournalWriter;
 use wavetap_model::*;
-use wavetap_wire::Kinds;
+use wavetap_wire::{Kinds, Schedule};
 
 /// Names stay in memory, here and in every reader, so a name for each step must not grow without end.
 const MAX_MARKER_NAMES: usize = 200_000;
@@ -18,20 +18,26 @@ pub struct Sink {
     /// From the agents' stamps.
     pub clock: ClockMap,
     pub started: Timestamp,
-    pub window: Span,
+    pub host: String,
+    schedule: Schedule,
+    /// From the first window to the last.
+    window: Span,
+    has_gaps: bool,
     pub kinds: Kinds,
     pub gpu_started: bool,
     pub saw_gpu_work: bool,
     pub saw_pause: bool,
-    saw_warning: bool,
-    gpu_unavailable: bool,
-    saw_events: bool,
+    pub saw_resume: bool,
+    pub saw_warning: bool,
+    pub gpu_unavailable: bool,
+    pub saw_events: bool,
     names: HashMap<Rc<str>, NameId>,
     texts: IdList<NameId, Rc<str>>,
     name_bytes: usize,
     scopes: HashMap<Scope, ScopeId>,
-    /// The uuid of each.
-    devices: IdList<DeviceId, String>,
+    devices: IdList<DeviceId, Device>,
+    code_objects: IdList<CodeObjectId, ()>,
+    symbols: IdList<SymbolId, ()>,
     processes: IdList<ProcessId, ()>,
     threads: IdList<ThreadId, ()>,
     streams: IdList<StreamId, ()>,
@@ -39,16 +45,20 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(journal: JournalWriter, run: &Run, kinds: Kinds) -> Sink {
+    pub fn new(journal: JournalWriter, run: &Run, kinds: Kinds, schedule: Schedule) -> Sink {
         Sink {
             journal,
             clock: ClockMap::default(),
             started: run.started,
+            host: run.host.name.clone(),
+            has_gaps: schedule.has_gaps(),
+            schedule,
             window: run.window,
             kinds,
             gpu_started: false,
             saw_gpu_work: false,
             saw_pause: false,
+            saw_resume: false,
             saw_warning: false,
             gpu_unavailable: false,
             saw_events: false,
@@ -57,6 +67,8 @@ impl Sink {
             name_bytes: 0,
             scopes: HashMap::default(),
             devices: IdList::default(),
+            code_objects: IdList::default(),
+            symbols: IdList::default(),
             processes: IdList::default(),
             threads: IdList::default(),
             streams: IdList::default(),
@@ -70,12 +82,27 @@ impl Sink {
         self.journal.event(&event);
     }
 
-    /// The part of `span` in the window. Ranges that are cut keep their order by starting `depth` later.
+    pub fn is_recording_at(&self, time: Timestamp) -> bool {
+        self.clip(Span::instant(time), 0).is_some()
+    }
+
+    /// `span`, from the first instant in it that was recorded to the last. Ranges that are cut keep their order
+    /// by starting `depth` later.
     #[inline(always)]
     pub fn clip(&self, span: Span, depth: u16) -> Option<Span> {
-        let start = span.start.max(self.window.start.plus(depth.into()));
-        let end = span.end.min(self.window.end);
+        let (opened, closed) =
+            if self.has_gaps { self.edges_around(span)? } else { (self.window.start, self.window.end) };
+        let start = if span.start < opened { opened.plus(depth.into()) } else { span.start };
+        let end = span.end.min(closed);
         (start <= end).then_some(Span { start, end })
+    }
+
+    #[inline(never)]
+    fn edges_around(&self, span: Span) -> Option<(Timestamp, Timestamp)> {
+        Some((
+            Timestamp(self.schedule.next_open(span.start.0)?),
+            Timestamp(self.schedule.last_open(span.end.0)?),
+        ))
     }
 
     pub fn name(&mut self, text: &str) -> NameId {
@@ -129,12 +156,10 @@ impl Sink {
         Some(next)
     }
 
-    /// Processes number one GPU differently, so it is known by its uuid.
     pub fn device(&mut self, device: Device) -> DeviceId {
-        let known =
-            self.devices.iter().find(|(_, uuid)| !uuid.is_empty() && **uuid == device.uuid).map(|(id, _)| id);
+        let known = self.devices.iter().find(|(_, other)| other.is_same(&device)).map(|(id, _)| id);
         known.unwrap_or_else(|| {
-            let id = self.devices.push(device.uuid.clone());
+            let id = self.devices.push(device.clone());
             self.journal.define(&Definition::Device(id, device));
             id
         })
@@ -143,6 +168,18 @@ impl Sink {
     pub fn stream(&mut self, stream: Stream) -> StreamId {
         let id = self.streams.push(());
         self.journal.define(&Definition::Stream(id, stream));
+        id
+    }
+
+    pub fn code_object(&mut self, code_object: CodeObject) -> CodeObjectId {
+        let id = self.code_objects.push(());
+        self.journal.define(&Definition::CodeObject(id, code_object));
+        id
+    }
+
+    pub fn symbol(&mut self, symbol: Symbol) -> SymbolId {
+        let id = self.symbols.push(());
+        self.journal.define(&Definition::Symbol(id, symbol));
         id
     }
 
@@ -170,39 +207,5 @@ impl Sink {
         self.saw_warning |= kind == NoteKind::Warning;
         self.gpu_unavailable |= kind == NoteKind::GpuUnavailable;
         self.journal.define(&Definition::Note(Note { process, kind, text }));
-    }
-
-    /// An empty result says why it is empty.
-    pub fn explain_absences(&mut self, run: &Run) {
-        if run.ended.is_some_and(|ended| ended < self.window.start) {
-            let text = "Nothing was recorded: the program ended before --delay was over.";
-            return self.note(None, NoteKind::Warning, text.into());
-        }
-        // A warning has explained it already.
-        if self.saw_warning && !self.saw_events {
-            return;
-        }
-        let why_no_work = if self.saw_gpu_work || self.gpu_unavailable {
-            None
-        } else if !self.kinds.has(Kinds::KERNELS | Kinds::COPIES) {
-            Some("--trace has neither kernel nor copy")
-        } else if self.gpu_started {
-            Some("CUDA was started, but ran nothing while recording was on")
-        } else {
-            Some("no process started CUDA")
-        };
-        if let Some(why) = why_no_work {
-            self.note(None, NoteKind::Remark, format!("No GPU work was recorded: {why}."));
-        }
-        let why_no_markers = if !self.kinds.has(Kinds::MARKERS) {
-            "--trace leaves them out"
-        } else if self.saw_pause {
-            "none came outside the program's pauses"
-        } else {
-            "no ROCTx or NVTX call came. In Python, try `with roctx.range(\"step\"):`"
-        };
-        if !self.saw_events {
-            self.note(None, NoteKind::Remark, format!("No markers were recorded: {why_no_markers}."));
-        }
     }
 }

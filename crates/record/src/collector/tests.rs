@@ -15,6 +15,7 @@ use wavetap_wire::{CHUNK_BYTES, Kinds, Segment};
 use super::decoder::Decoder;
 use super::merge::Merger;
 use super::sink::Sink;
+use crate::Settings;
 
 struct Memory(Vec<AtomicU64>);
 
@@ -47,7 +48,8 @@ impl Memory {
         let window = Span { start: Timestamp(0), end: Timestamp::MAX };
         let run = Run { window, ended: Some(Timestamp(1)), ..Run::default() };
         let journal = JournalWriter::start(file.reopen().unwrap(), file.path(), &run).unwrap();
-        let mut sink = Sink::new(journal, &run, Kinds::MARKERS | Kinds::CUDA_CALLS);
+        let mut sink =
+            Sink::new(journal, &run, Kinds::MARKERS | Kinds::CUDA_CALLS, Settings::new(vec![]).schedule(0));
         let (id, process) = (sink.next_process(), Process::default());
         sink.journal.define(&Definition::Process(id, process.clone()));
         let mut decoder = Decoder::new(id, &process, 1, None, &mut sink);
@@ -77,9 +79,9 @@ fn name() -> Vec<u64> {
 /// Records with a sound frame and anything inside.
 fn wild_record() -> impl Strategy<Value = Vec<u64>> {
     let word = prop_oneof![0u64..3, any::<u64>()];
-    let payload = prop::sample::select(&[0usize, 1, 5, 7, 10][..])
+    let payload = prop::sample::select(&[0usize, 1, 5, 7, 8, 11, 12][..])
         .prop_flat_map(move |len| prop::collection::vec(word.clone(), len));
-    (0u8..22, 0u8..4, 0u16..2, 0u16..3, 0u64..1 << 30, payload).prop_map(
+    (0..=Kind::Notice as u8, 0u8..4, 0u16..2, 0u16..12, 0u64..1 << 30, payload).prop_map(
         |(kind, tag, name, small, stamp, payload)| {
             record(Head { kind: Kind::from_byte(kind).unwrap(), tag, name, small }, stamp, &payload)
         },

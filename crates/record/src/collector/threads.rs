@@ -37,7 +37,10 @@ pub struct ThreadState {
     pub named_by_program: bool,
     /// PyTorch runs `backward()` on such a thread, while the caller waits inside its ranges.
     pub runs_backward_pass: bool,
+    /// Outermost first.
     pub calls: Vec<OpenCall>,
+    /// The API of its next call, where that is known only by name.
+    pub library: Option<NameId>,
     /// Ranges whose end was never stored, or that lay too deep.
     pub lost_ranges: u64,
     latest: Timestamp,
@@ -59,6 +62,7 @@ impl ThreadState {
             named_by_program: false,
             runs_backward_pass: false,
             calls: Vec::new(),
+            library: None,
             lost_ranges: 0,
             latest: Timestamp(0),
             names: Vec::new(),

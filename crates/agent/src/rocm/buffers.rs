@@ -1,0 +1,61 @@
+//! The buffer that the SDK fills with records of work.
+
+use std::ffi::c_void;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use wavetap_wire::record::{Head, Kind};
+
+use super::activity::{self, Shape};
+use super::layouts::{RecordHeader, TRACING_CATEGORY};
+use super::{flusher, modules, tracer};
+use crate::os::KeepErrno;
+use crate::thread;
+
+/// Dispatches and copies.
+static ENQUEUED: AtomicU64 = AtomicU64::new(0);
+static REPORTED: AtomicU64 = AtomicU64::new(0);
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+#[inline(always)]
+pub fn note_enqueued() {
+    ENQUEUED.fetch_add(1, Relaxed);
+}
+
+pub fn reported() -> u64 {
+    REPORTED.load(Relaxed)
+}
+
+pub fn all_reported() -> bool {
+    reported() + DROPPED.load(Relaxed) >= ENQUEUED.load(Relaxed)
+}
+
+pub unsafe extern "C" fn on_records(
+    _context: u64,
+    _buffer: u64,
+    headers: *const *const RecordHeader,
+    count: usize,
+    _data: *const c_void,
+    dropped_so_far: u64,
+) {
+    let _errno = KeepErrno::new();
+    let Some(tracer) = tracer::get().filter(|_| flusher::has_begun()) else { return };
+    // SAFETY: the SDK passes that many pointers, each null or to a header, which last through the callback.
+    let headers = (0..count).filter_map(|index| unsafe { headers.add(index).read().as_ref() });
+    let mut work = 0;
+    modules::with_symbols(|symbols| {
+        thread::write(count as u64, |writer| {
+            for header in headers.filter(|header| header.category == TRACING_CATEGORY) {
+                if let Some(&kind @ (.., shape)) = tracer.shapes.iter().find(|known| known.0 == header.kind) {
+                    work += u64::from(matches!(shape, Shape::Dispatch | Shape::Copy));
+                    // SAFETY: the payload is a record of its header's kind.
+                    unsafe { activity::store(tracer, writer, symbols, kind, header.payload) };
+                }
+            }
+            if let dropped @ 1.. = dropped_so_far.saturating_sub(DROPPED.fetch_max(dropped_so_far, Relaxed)) {
+                writer.insist(Head::amd(Kind::VendorLoss, 0), &[dropped]);
+            }
+        });
+    });
+    REPORTED.fetch_add(work, Relaxed);
+}

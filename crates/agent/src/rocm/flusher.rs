@@ -1,0 +1,119 @@
+//! Starts, switches and flushes the SDK's tracing.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use wavetap_wire::record::Notice;
+
+use super::tracer::{self, Tracer};
+use super::{buffers, modules};
+use crate::flusher::{ROCM, Vendor, is_near_window};
+use crate::link;
+use crate::notice::tell;
+use crate::os::KeepErrno;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Switch {
+    Off,
+    On,
+    /// The SDK may be gone.
+    Ended,
+}
+
+static SWITCH: Mutex<Switch> = Mutex::new(Switch::Off);
+/// The `link::state` of the process that last began.
+static BEGUN_IN: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// False in a forked child that has not used the GPU. Records in its copy of the buffer are its parent's.
+#[inline(always)]
+pub fn has_begun() -> bool {
+    BEGUN_IN.load(Relaxed) == link::state()
+}
+
+/// The SDK starts as HIP is loaded, so a process may fork after that and still be the first to use the GPU.
+#[cold]
+pub fn begin_in_this_process(tracer: &'static Tracer) {
+    let _errno = KeepErrno::new();
+    let wanted = link::segment().is_some() && tracer.session.kinds.needs_rocm();
+    if BEGUN_IN.swap(link::state(), Relaxed) != link::state() && wanted {
+        tracer.agents.describe();
+        match ROCM.start(tracer, tracer.session) {
+            Ok(()) => tell(Notice::GpuTracing, &tracer.sdk.describe()),
+            Err(reason) => tell(Notice::GpuWarning, &reason),
+        }
+    }
+}
+
+/// The program's next launch must be traced, so this does not wait for the flushing thread.
+pub fn resume() {
+    if let Some(tracer) = tracer::get().filter(|tracer| tracer.session.kinds.needs_rocm()) {
+        let _errno = KeepErrno::new();
+        tracer.follow(is_near_window(tracer.session));
+    }
+}
+
+pub fn finish() {
+    if !ROCM.finish()
+        && let Some(tracer) = tracer::get().filter(|_| has_begun())
+    {
+        tracer.flush();
+    }
+    with_switch(|switch| *switch = Switch::Ended);
+}
+
+/// Gives up in the end, since the lock's holder may be the thread that a signal interrupted, or lost in a fork.
+fn with_switch(job: impl FnOnce(&mut Switch)) {
+    for _ in 0..1000 {
+        if let Ok(mut switch) = SWITCH.try_lock() {
+            return job(&mut switch);
+        }
+        link::nap(Duration::from_micros(100));
+    }
+}
+
+impl Tracer {
+    fn set(&self, switch: &mut Switch, to: Switch) {
+        // SAFETY: the context is ours, and the SDK has not ended.
+        unsafe {
+            match (*switch, to) {
+                (Switch::Ended, _) => return,
+                (Switch::Off, Switch::On) => _ = (self.sdk.start_context)(self.context),
+                (Switch::On, Switch::Off | Switch::Ended) => _ = (self.sdk.stop_context)(self.context),
+                _ => {}
+            }
+        }
+        *switch = to;
+    }
+}
+
+impl Vendor for Tracer {
+    fn follow(&self, near_window: bool) {
+        with_switch(|switch| {
+            self.set(
+                switch,
+                if near_window && !link::PAUSED.load(Relaxed) { Switch::On } else { Switch::Off },
+            );
+        });
+    }
+
+    fn flush(&self) {
+        // SAFETY: the buffer is ours, and we are in none of the SDK's callbacks.
+        self.buffer.into_iter().for_each(|buffer| _ = unsafe { (self.sdk.flush_buffer)(buffer) });
+        modules::forget_unloaded();
+    }
+
+    fn is_settled(&self) -> bool {
+        buffers::all_reported()
+    }
+
+    fn stop(&self) {
+        with_switch(|switch| self.set(switch, Switch::Ended));
+        self.flush();
+    }
+
+    fn progress(&self) -> u64 {
+        buffers::reported()
+    }
+}

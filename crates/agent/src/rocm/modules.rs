@@ -1,0 +1,113 @@
+//! Code objects and their kernels. A framework loads tens of thousands of kernels and runs a few hundred,
+//! so a kernel's name is kept here and stored only when it first runs.
+
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::sync::Mutex;
+
+use wavetap_wire::clock::boot_time_ns;
+use wavetap_wire::record::{CodeObject, Head, Kind, Symbol, words_of};
+
+use super::layouts::{self, Callback, ENTER, STORED_IN_MEMORY, operation, read};
+use super::{flusher, tracer};
+use crate::os::{KeepErrno, c_bytes};
+use crate::thread;
+use crate::writer::{Text, Writer};
+
+/// The record of a kernel's last run may still be on its way when the kernel is unloaded.
+const UNLOAD_GRACE_NS: u64 = 10_000_000_000;
+
+pub struct Symbols {
+    /// Those that have not been stored, by id.
+    waiting: BTreeMap<u64, (Symbol, Box<[u8]>)>,
+    /// With the time of each unloading, oldest first.
+    unloaded: Vec<(u64, u64)>,
+}
+
+static SYMBOLS: Mutex<Symbols> = Mutex::new(Symbols { waiting: BTreeMap::new(), unloaded: Vec::new() });
+
+pub fn with_symbols(job: impl FnOnce(&mut Symbols)) {
+    if let Ok(mut symbols) = SYMBOLS.lock() {
+        job(&mut symbols);
+    }
+}
+
+impl Symbols {
+    /// Makes sure that the collector knows the kernel.
+    #[inline(always)]
+    pub fn introduce(&mut self, id: u64, writer: &mut Writer) {
+        if let Some((symbol, name)) = self.waiting.get(&id)
+            && writer.put_named(Head::amd(Kind::Symbol, 0), Text::new(name), words_of(symbol))
+        {
+            self.waiting.remove(&id);
+        }
+    }
+}
+
+pub fn forget_unloaded() {
+    with_symbols(|Symbols { waiting, unloaded }| {
+        let now = boot_time_ns();
+        let old = unloaded.partition_point(|(_, when)| when + UNLOAD_GRACE_NS < now);
+        unloaded.drain(..old).for_each(|(id, _)| _ = waiting.remove(&id));
+    });
+}
+
+pub unsafe extern "C" fn on_code_object(callback: Callback, _scratch: *mut u64, _data: *const c_void) {
+    let _errno = KeepErrno::new();
+    let Some(tracer) = tracer::get() else { return };
+    if callback.phase == ENTER {
+        flusher::begin_in_this_process(tracer);
+    }
+    // A forked child unloads its parent's kernels as it exits, and the lock may have been held at the fork.
+    if !flusher::has_begun() {
+        return;
+    }
+    // SAFETY: the payload is the operation's, and its text is null or a C string.
+    unsafe {
+        match (callback.operation, callback.phase) {
+            (operation::LOAD_CODE_OBJECT, ENTER) => {
+                let loaded: layouts::CodeObject = read(callback.payload);
+                store_code_object(&loaded, c_bytes(loaded.uri), tracer.agents.node(loaded.agent));
+            }
+            (operation::REGISTER_SYMBOL, ENTER) => {
+                let loaded: layouts::Symbol = read(callback.payload);
+                let entry = (symbol(&loaded), c_bytes(loaded.name).into());
+                with_symbols(|symbols| _ = symbols.waiting.insert(loaded.id, entry));
+            }
+            (operation::REGISTER_SYMBOL, _) => {
+                let id = read::<layouts::Symbol>(callback.payload).id;
+                with_symbols(|symbols| symbols.unloaded.push((id, boot_time_ns())));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn store_code_object(loaded: &layouts::CodeObject, uri: &[u8], node: u32) {
+    let &layouts::CodeObject { id, load_base, load_size, load_delta, .. } = loaded;
+    let in_memory = loaded.storage == STORED_IN_MEMORY;
+    let (memory_base, memory_size) =
+        if in_memory { (loaded.memory_base, loaded.memory_size) } else { (0, 0) };
+    let payload =
+        CodeObject { id, load_base, load_size, load_delta, memory_base, memory_size, device: node.into() };
+    thread::write(0, |writer| {
+        writer.put_named(Head::amd(Kind::CodeObject, 0), Text::new(uri), words_of(&payload));
+    });
+}
+
+fn symbol(loaded: &layouts::Symbol) -> Symbol {
+    Symbol {
+        id: loaded.id,
+        code_object: loaded.code_object,
+        descriptor_address: loaded.kernel_object,
+        entry_address: loaded.address,
+        argument_bytes: loaded.argument_bytes,
+        argument_alignment: loaded.argument_alignment,
+        shared_bytes: loaded.lds_bytes,
+        local_bytes: loaded.scratch_bytes,
+        scalar_registers: loaded.sgprs,
+        vector_registers: loaded.vgprs,
+        accumulation_registers: loaded.agprs,
+        padding: 0,
+    }
+}

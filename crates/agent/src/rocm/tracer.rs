@@ -1,0 +1,174 @@
+//! Subscribes to the SDK's services.
+
+use std::ffi::c_void;
+use std::ptr::null;
+use std::sync::OnceLock;
+
+use wavetap_wire::record::Notice;
+use wavetap_wire::{Kinds, Session};
+
+use super::activity::Shape;
+use super::agents::Agents;
+use super::layouts::{LOSSLESS, operation, request};
+use super::library::{self, OnCallback, Sdk, check};
+use super::{buffers, calls, flusher, kfd, markers, modules};
+use crate::notice::tell;
+
+/// About 500 dispatches. The SDK keeps two such buffers, and an index 16 times their size.
+const BUFFER_BYTES: usize = 128 * 1024;
+
+const ACTIVITIES: [(Kinds, &str, Shape, &[i32]); 10] = [
+    (Kinds::KERNELS, "KERNEL_DISPATCH", Shape::Dispatch, &[]),
+    (Kinds::COPIES, "MEMORY_COPY", Shape::Copy, &[]),
+    (Kinds::ALLOCATIONS, "MEMORY_ALLOCATION", Shape::Allocation, &[]),
+    (Kinds::SCRATCH, "SCRATCH_MEMORY", Shape::Scratch, &[]),
+    (Kinds::PAGE_MIGRATIONS, "KFD_PAGE_MIGRATE", Shape::Migration, &[]),
+    (Kinds::PAGE_FAULTS, "KFD_PAGE_FAULT", Shape::Fault, &[]),
+    (Kinds::PAGE_FAULTS, "KFD_EVENT_UNMAP_FROM_GPU", Shape::Unmap, &[]),
+    (Kinds::QUEUE_EVICTIONS, "KFD_QUEUE", Shape::Eviction, &[]),
+    // The other events of a queue are the two ends of an eviction.
+    (Kinds::QUEUE_EVICTIONS, "KFD_EVENT_QUEUE", Shape::QueueRetry, &[operation::RETRY_QUEUE]),
+    (Kinds::DRIVER_LOSSES, "KFD_EVENT_DROPPED_EVENTS", Shape::DroppedEvents, &[]),
+];
+
+pub struct Tracer {
+    pub sdk: Sdk,
+    pub session: &'static Session<'static>,
+    pub agents: Agents,
+    /// Calls and work, which are switched on and off. Markers and code objects have a context that stays on.
+    pub context: u64,
+    pub buffer: Option<u64>,
+    /// The buffer's kinds.
+    pub shapes: Vec<(u32, &'static str, Shape)>,
+}
+
+static TRACER: OnceLock<Tracer> = OnceLock::new();
+
+pub fn get() -> Option<&'static Tracer> {
+    TRACER.get()
+}
+
+/// On failure, gives the cause.
+pub fn start(session: &'static Session<'static>) -> Result<(), String> {
+    let (sdk, kinds) = (Sdk::bind(library::find()?), session.kinds);
+    let (mut steady, mut context) = (0, 0);
+    // SAFETY: the SDK only stores the ids.
+    unsafe { check((sdk.create_context)(&mut steady)).and(check((sdk.create_context)(&mut context))) }?;
+    let agents = if kinds.needs_rocm() { Agents::query(&sdk)? } else { Agents::default() };
+    let mut tracer = Tracer { sdk, session, agents, context, buffer: None, shapes: Vec::new() };
+    tracer.subscribe_to_activities()?;
+    for (kind, name) in library::kinds(tracer.sdk.callback_kind_name) {
+        tracer.subscribe_to_callbacks(steady, kind, name);
+    }
+    let tracer = TRACER.get_or_init(|| tracer);
+    // SAFETY: the context is ours.
+    check(unsafe { (tracer.sdk.start_context)(steady) })?;
+    flusher::begin_in_this_process(tracer);
+    Ok(())
+}
+
+/// The SDK takes a null list for all operations.
+fn list(operations: &[i32]) -> *const i32 {
+    if operations.is_empty() { null() } else { operations.as_ptr() }
+}
+
+fn warn_if_refused(name: &str, outcome: Result<(), String>) {
+    if let Err(error) = outcome {
+        tell(Notice::GpuWarning, &format!("{name} was not recorded: {error}."));
+    }
+}
+
+impl Tracer {
+    fn subscribe_to_activities(&mut self) -> Result<(), String> {
+        let (sdk, context) = (&self.sdk, self.context);
+        let mut wanted: Vec<_> =
+            ACTIVITIES.iter().filter(|activity| self.session.kinds.has(activity.0)).collect();
+        if self.session.kinds.has(Kinds::PAGING) && !kfd::has_events(&self.agents) {
+            wanted.retain(|activity| !Kinds::PAGING.has(activity.0));
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let (mut buffer, watermark) = (0, BUFFER_BYTES / 4 * 3);
+        // SAFETY: the callback has the SDK's signature, and stays loaded.
+        check(unsafe {
+            (sdk.create_buffer)(
+                context,
+                BUFFER_BYTES,
+                watermark,
+                LOSSLESS,
+                buffers::on_records,
+                null(),
+                &mut buffer,
+            )
+        })?;
+        self.buffer = Some(buffer);
+        for &(_, name, shape, operations) in wanted {
+            let found = library::kinds(sdk.buffer_kind_name).find(|(_, known)| *known == name);
+            let subscribed = found.ok_or("this rocprofiler-sdk lacks it".into()).and_then(|(kind, _)| {
+                self.shapes.push((kind, name, shape));
+                // SAFETY: the count is the list's.
+                check(unsafe {
+                    (sdk.trace_to_buffer)(context, kind, list(operations), operations.len(), buffer)
+                })
+            });
+            warn_if_refused(name, subscribed);
+        }
+        let requests = [request::DISPATCH, request::COPY, request::ALLOCATION, request::SCRATCH];
+        // SAFETY: the count is the list's, and the callback has the SDK's signature.
+        let status = unsafe {
+            (sdk.request_ids)(context, requests.as_ptr(), requests.len(), calls::on_enqueue, null())
+        };
+        if let Err(error) = check(status) {
+            tell(
+                Notice::Remark,
+                &format!("Work is tied to no stream or graph, and only to traced calls: {error}."),
+            );
+        }
+        Ok(())
+    }
+
+    fn subscribe_to_callbacks(&self, steady: u64, kind: u32, name: &'static str) {
+        let subscribe = |context, operations: &[i32], callback: OnCallback, data: *const c_void| {
+            // SAFETY: the count is the list's. The callback has the SDK's signature, and it and its data stay.
+            let status = unsafe {
+                (self.sdk.trace_to_callback)(
+                    context,
+                    kind,
+                    list(operations),
+                    operations.len(),
+                    callback,
+                    data,
+                )
+            };
+            warn_if_refused(name, check(status));
+        };
+        let kinds = self.session.kinds;
+        match name {
+            // Calls that the agent's own ROCTx takes never reach the SDK, so each counts once.
+            "MARKER_CORE_RANGE_API" => subscribe(steady, &[], markers::on_range, null()),
+            "MARKER_CONTROL_API" => subscribe(steady, &[], markers::on_control, null()),
+            "MARKER_NAME_API" => subscribe(steady, &[operation::NAME_THREAD], markers::on_name, null()),
+            "MARKER_CORE_API" => {}
+            "CODE_OBJECT" if kinds.needs_rocm() => {
+                let mut operations = vec![operation::LOAD_CODE_OBJECT];
+                operations.extend(kinds.has(Kinds::KERNELS).then_some(operation::REGISTER_SYMBOL));
+                subscribe(steady, &operations, modules::on_code_object, null());
+            }
+            "HIP_STREAM" if kinds.has(Kinds::KERNELS | Kinds::COPIES) => {
+                subscribe(self.context, &[operation::SET_STREAM], calls::on_stream, null());
+            }
+            _ => {
+                if let Some(table) = calls::CallTable::new(&self.sdk, kind, name, kinds) {
+                    let table = Box::leak(Box::new(table));
+                    subscribe(
+                        self.context,
+                        &table.operations(),
+                        calls::on_call,
+                        std::ptr::from_ref(table).cast(),
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! One CSV file as rocprofv3 writes them: all text quoted, and numbers bare.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+const WRITE_BYTES: usize = 256 << 10;
+
+pub struct Table {
+    file: File,
+    /// Each cell is followed by a comma, which the end of its row replaces.
+    buffer: Vec<u8>,
+}
+
+impl Table {
+    /// `columns` are separated by spaces.
+    pub fn create(path: &Path, columns: &str) -> io::Result<Table> {
+        let mut table = Table { file: File::create_new(path)?, buffer: Vec::new() };
+        columns.split_whitespace().fold(&mut table, Table::text).end_row()?;
+        Ok(table)
+    }
+
+    pub fn text(&mut self, text: &str) -> &mut Table {
+        // A spreadsheet would run these as formulas.
+        let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
+        self.buffer.extend_from_slice(if is_formula { b"\"'" } else { b"\"" });
+        for (index, part) in text.split('"').enumerate() {
+            self.buffer.extend_from_slice(if index > 0 { b"\"\"" } else { b"" });
+            self.buffer.extend_from_slice(part.as_bytes());
+        }
+        self.buffer.extend_from_slice(b"\",");
+        self
+    }
+
+    pub fn numbers(&mut self, numbers: impl IntoIterator<Item = impl Display>) -> &mut Table {
+        numbers.into_iter().for_each(|number| _ = write!(self.buffer, "{number},"));
+        self
+    }
+
+    pub fn end_row(&mut self) -> io::Result<()> {
+        self.buffer.pop();
+        self.buffer.push(b'\n');
+        if self.buffer.len() >= WRITE_BYTES { self.save() } else { Ok(()) }
+    }
+
+    pub fn save(&mut self) -> io::Result<()> {
+        self.file.write_all(&self.buffer).map(|()| self.buffer.clear())
+    }
+}

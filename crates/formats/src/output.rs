@@ -1,0 +1,183 @@
+//! The files of one format under one name. They are drafted in a hidden folder, and moved out when whole.
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use wavetap_model::{Catalog, Event, ProcessId};
+
+use crate::{Error, Result, Style, Written, amd, config, csv, json, otf2, perfetto, rocpd, summary};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    Rocpd,
+    Perfetto,
+    Csv,
+    Json,
+    Otf2,
+    /// rocprofv3's tables of totals.
+    Summary,
+    /// The options.
+    Config,
+}
+
+/// Files are named `<folder>/<stem>_<ending>`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub folder: PathBuf,
+    pub stem: String,
+}
+
+impl Destination {
+    /// Names the files that are made from several journals.
+    pub const MERGED_STEM: &str = "merged";
+
+    /// The name of a file without its extension.
+    pub fn beside(file: &Path) -> Destination {
+        let folder = file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(".".as_ref());
+        Destination {
+            folder: folder.into(),
+            stem: file.file_stem().unwrap_or_default().to_string_lossy().into(),
+        }
+    }
+
+    pub fn file(&self, ending: &str) -> PathBuf {
+        self.folder.join(format!("{}_{ending}", self.stem))
+    }
+
+    /// Whether the folder's entry of this name is an export. A program may well have its own `app_results.json`.
+    pub fn has_export(&self, name: &str) -> bool {
+        match name.strip_prefix(&self.stem).and_then(|rest| rest.strip_prefix('_')) {
+            Some(rocpd::ENDING | perfetto::ENDING | otf2::ANCHOR) => true,
+            Some(otf2::DEFINITIONS | otf2::FOLDER) => self.file(otf2::ANCHOR).exists(),
+            Some(ending @ (json::ENDING | config::ENDING)) => {
+                let mut start = String::new();
+                let _ =
+                    File::open(self.file(ending)).and_then(|file| file.take(40).read_to_string(&mut start));
+                start.contains(json::ROOT_KEY)
+            }
+            Some(ending) => csv::has_ending(ending),
+            None => false,
+        }
+    }
+}
+
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// The processes that a file tells of.
+pub enum Members {
+    All,
+    Only(BTreeSet<ProcessId>),
+}
+
+impl Members {
+    pub fn has(&self, process: ProcessId) -> bool {
+        match self {
+            Members::All => true,
+            Members::Only(members) => members.contains(&process),
+        }
+    }
+}
+
+pub trait Writer: Send {
+    fn write(&mut self, catalog: &Catalog, events: &[Event]) -> io::Result<()>;
+    /// Gives any text that is to be printed rather than saved.
+    fn finish(self: Box<Self>, catalog: &Catalog, members: &Members) -> io::Result<String>;
+}
+
+pub struct Output {
+    pub members: Members,
+    writer: Box<dyn Writer>,
+    draft: TempDir,
+    destination: Destination,
+    /// How many more bytes of records it takes to be kept.
+    bytes_lacking: u64,
+    /// Stands for all its files in an error.
+    shown: PathBuf,
+}
+
+impl Output {
+    pub fn create(
+        format: Format,
+        style: &Style,
+        destination: Destination,
+        members: Members,
+        catalog: &Catalog,
+    ) -> Result<Output> {
+        let shown = destination.file(match format {
+            Format::Rocpd => rocpd::ENDING,
+            Format::Perfetto => perfetto::ENDING,
+            Format::Csv => "*.csv",
+            Format::Json => json::ENDING,
+            Format::Otf2 => otf2::ANCHOR,
+            Format::Config => config::ENDING,
+            Format::Summary => style.summary.file.as_deref().unwrap_or("summary"),
+        });
+        let start = || -> io::Result<(Box<dyn Writer>, TempDir)> {
+            create_private_folder(&destination.folder)?;
+            let mut builder = tempfile::Builder::new();
+            let private = builder.prefix(".wavetap-partial-").permissions(Permissions::from_mode(0o700));
+            let draft = private.tempdir_in(&destination.folder)?;
+            let place = Destination { folder: draft.path().into(), stem: destination.stem.clone() };
+            let writer: Box<dyn Writer> = match format {
+                Format::Rocpd => Box::new(rocpd::Database::create(&place, style, catalog, &members)?),
+                Format::Perfetto => Box::new(perfetto::Trace::create(&place, style)?),
+                Format::Csv => Box::new(csv::Tables::new(place, style)),
+                Format::Json => Box::new(json::Document::create(place, style)?),
+                Format::Otf2 => Box::new(otf2::Archive::create(place, style)?),
+                Format::Summary => Box::new(summary::Summary::new(place, style)),
+                Format::Config => Box::new(config::Config(place, style.clone())),
+            };
+            Ok((writer, draft))
+        };
+        let (writer, draft) = start().map_err(Error::writing(&shown))?;
+        Ok(Output { members, writer, draft, destination, bytes_lacking: style.minimum_bytes, shown })
+    }
+
+    pub fn write(&mut self, catalog: &Catalog, events: &[Event]) -> Result<()> {
+        if self.bytes_lacking > 0 {
+            self.bytes_lacking =
+                self.bytes_lacking.saturating_sub(events.iter().map(amd::record_bytes).sum());
+        }
+        self.writer.write(catalog, events).map_err(Error::writing(&self.shown))
+    }
+
+    pub fn finish(self, catalog: &Catalog, written: &mut Written) -> Result<()> {
+        let Output { members, writer, draft, destination, bytes_lacking, shown } = self;
+        if bytes_lacking > 0 {
+            return Ok(());
+        }
+        written.text += &writer.finish(catalog, &members).map_err(Error::writing(&shown))?;
+        let names =
+            || fs::read_dir(&draft)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect();
+        let names: io::Result<BTreeSet<String>> = names();
+        let names = names.map_err(Error::writing(&shown))?;
+        let is_foreign = |name: &&String| {
+            !name.ends_with(".txt") && destination.folder.join(name).exists() && !destination.has_export(name)
+        };
+        if let Some(name) = names.iter().find(is_foreign) {
+            return Err(Error::Occupied(destination.folder.join(name)));
+        }
+        for name in names {
+            let (from, to) = (draft.path().join(&name), destination.folder.join(&name));
+            let publish = || {
+                if !from.is_dir() {
+                    fs::set_permissions(&from, Permissions::from_mode(0o600))?;
+                } else if to.exists() {
+                    fs::remove_dir_all(&to)?;
+                }
+                fs::rename(&from, &to)
+            };
+            publish().map_err(Error::writing(&to))?;
+            let is_part_of_archive =
+                [otf2::DEFINITIONS, otf2::FOLDER].iter().any(|part| destination.file(part) == to);
+            written.files.extend((!is_part_of_archive).then_some(to));
+        }
+        Ok(())
+    }
+}

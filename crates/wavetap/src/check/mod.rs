@@ -1,0 +1,125 @@
+//! `wavetap check`. It records tiny programs, so what it says has been tried and not inferred.
+
+pub mod cuda;
+pub mod rocm;
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use wavetap_analysis::Report;
+use wavetap_formats::find_journals;
+use wavetap_model::NoteKind;
+use wavetap_record::{Clock, Installation, choose_clock};
+
+use crate::{analyze, cli, terminal};
+
+#[derive(Serialize)]
+struct Item {
+    name: &'static str,
+    ok: bool,
+    /// What was found, or the cause and the remedy.
+    detail: String,
+}
+
+#[derive(Serialize)]
+struct Checks {
+    schema: u32,
+    version: &'static str,
+    agent: Option<PathBuf>,
+    gpus: Vec<String>,
+    checks: Vec<Item>,
+}
+
+impl Checks {
+    fn add(&mut self, name: &'static str, outcome: Result<String, String>) {
+        self.checks.push(Item {
+            name,
+            ok: outcome.is_ok(),
+            detail: outcome.unwrap_or_else(|failure| failure),
+        });
+    }
+}
+
+/// A machine with no GPU passes; only one on which nothing can be recorded fails.
+pub fn check(options: &cli::Check) -> Result<()> {
+    let agent = Installation::unpack().map(|installation| installation.agent);
+    let clock = match choose_clock() {
+        Clock::Tsc => "TSC",
+        Clock::BootTime => {
+            "CLOCK_BOOTTIME. The kernel does not trust the TSC here, so markers cost a little more"
+        }
+    };
+    let mut found = Checks {
+        schema: 1,
+        version: env!("CARGO_PKG_VERSION"),
+        agent: agent.as_ref().ok().cloned(),
+        gpus: vec![],
+        checks: vec![],
+    };
+    found.add("agent", agent.map(|path| path.display().to_string()).map_err(|error| error.to_string()));
+    found.add("clock", Ok(clock.into()));
+    if found.agent.is_some() {
+        cuda::check(&mut found)
+            .and_then(|()| rocm::check(&mut found))
+            .context("the trial recording failed")?;
+    }
+
+    let line = |Item { name, ok, detail }: &Item| {
+        format!("{:<4}{name:<17}{}\n", if *ok { "ok" } else { "no" }, wavetap_report::printable(detail))
+    };
+    let text = if options.json {
+        serde_json::to_string_pretty(&found)? + "\n"
+    } else {
+        found.checks.iter().map(line).collect()
+    };
+    terminal::to_stdout(&text)?;
+    ensure!(
+        found.checks.iter().any(|item| item.name == "markers" && item.ok),
+        "nothing can be recorded on this machine"
+    );
+    Ok(())
+}
+
+/// A recording of one of wavetap's own probes, which prints lines that each start with a key.
+struct Trial {
+    said: String,
+    report: Report,
+}
+
+impl Trial {
+    fn record(probe: &str, kinds: &str) -> Result<Trial> {
+        let (folder, wavetap) =
+            (tempfile::tempdir_in(Installation::unpack()?.private_folder)?, std::env::current_exe()?);
+        let mut run = Command::new(&wavetap);
+        run.args(["run", "-f", "none", "--trace", kinds, "-o"])
+            .arg(folder.path())
+            .arg("--")
+            .arg(&wavetap)
+            .arg(probe);
+        let said = String::from_utf8_lossy(&run.stdin(Stdio::null()).output()?.stdout).into();
+        Ok(Trial { said, report: analyze::report(find_journals(&[folder.path().into()])?)? })
+    }
+
+    fn lines(&self, key: &str) -> impl Iterator<Item = String> {
+        self.said.lines().filter_map(move |line| Some(line.strip_prefix(key)?.strip_prefix(' ')?.into()))
+    }
+
+    fn notes(&self, kinds: &[NoteKind]) -> String {
+        let chosen = self.report.notes.iter().filter(|note| kinds.contains(&note.kind));
+        chosen.map(|note| note.text.as_str()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The library that traced the GPU, if the trial's memset was seen.
+    fn tracing(&self, is_seen: bool) -> Result<String, String> {
+        let why = self.notes(&[NoteKind::GpuUnavailable, NoteKind::Warning]);
+        is_seen
+            .then(|| self.notes(&[NoteKind::GpuBackend]))
+            .ok_or(format!("A trial memset left no record. {why}"))
+    }
+}
+
+fn tell(key: &str, text: &str) -> Result<()> {
+    terminal::to_stdout(&format!("{key} {text}\n"))
+}

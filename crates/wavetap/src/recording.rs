@@ -1,0 +1,132 @@
+//! What every recording command does once its program runs: collect, report, and write the files.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use wavetap_formats::{Destination, Format, Recording, Result, Routing, Style};
+use wavetap_record::{Observer, Recorder};
+use wavetap_report::TextOptions;
+
+use crate::analyze::total_bytes;
+use crate::followers::{self, Draft, Exported, Follower};
+use crate::terminal::{say, to_stderr};
+
+/// More are counted, not named.
+const NAMED_FILES: usize = 12;
+
+pub struct Plan {
+    formats: Vec<Format>,
+    style: Style,
+    routing: Routing,
+    /// The name that other ranks may have too. The last of them to end writes the files for all.
+    pub shared_name: Option<Destination>,
+    /// Only warnings and errors are printed.
+    pub quiet: bool,
+    /// A recording with no events is removed without a word.
+    pub drop_if_empty: bool,
+}
+
+struct Drafts(Vec<Draft>);
+
+impl Observer for Drafts {
+    fn tell(&mut self, sentence: &str) {
+        say(sentence);
+    }
+
+    fn free_space(&mut self) {
+        self.0.iter().for_each(Draft::discard);
+    }
+}
+
+impl Plan {
+    pub fn new(formats: Vec<Format>, style: Style, routing: Routing) -> Plan {
+        Plan { formats, style, routing, shared_name: None, quiet: false, drop_if_empty: false }
+    }
+
+    fn export(
+        &self,
+        open: impl Fn() -> Result<Recording> + Clone + Send + 'static,
+    ) -> (Vec<Follower<Exported>>, Drafts) {
+        let start = |format: &Format| {
+            followers::export(open.clone(), *format, self.style.clone(), self.routing.clone())
+        };
+        let (exports, drafts) = self.formats.iter().map(start).unzip();
+        (exports, Drafts(drafts))
+    }
+}
+
+/// Gives the text of the formats that are printed. Failures are told and no more, since the exit status belongs
+/// to the program.
+pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> String {
+    let (journal, tail) = (recorder.journal().to_owned(), recorder.tail());
+    let path = journal.clone();
+    let follow = move || Recording::from_reader(&path, Box::new(tail.clone()));
+    let analysis = followers::analyze(follow.clone());
+    let (mut exports, mut drafts) =
+        if plan.shared_name.is_none() { plan.export(follow) } else { (vec![], Drafts(vec![])) };
+
+    if let Err(error) = recorder.record(&mut drafts) {
+        say(&format!("{error}. The recording stops here, and the program runs on unprofiled."));
+    }
+
+    let (total, mut interrupted) = (recorder.tail().length(), false);
+    let is_dropped = plan.drop_if_empty && !recorder.saw_events();
+    if is_dropped {
+        let _ = std::fs::remove_file(&journal);
+    }
+    let siblings = plan.shared_name.as_ref().map(|name| recorder.siblings_if_last(name));
+    let siblings = siblings.and_then(|found| found.inspect_err(|error| say(&error.to_string())).ok()?);
+    let mut to_read = total;
+    if let Some(journals) = siblings.as_ref().map(|siblings| siblings.journals.clone()) {
+        to_read = total_bytes(&journals);
+        (exports, drafts) = plan.export(move || Recording::open(&journals));
+    }
+    let mut give_up = || {
+        interrupted |= recorder.idle(Duration::ZERO);
+        interrupted
+    };
+    match analysis.wait("Analysing", total, &mut give_up) {
+        Some(Ok(report)) if plan.quiet || is_dropped => {
+            report.notes.iter().filter(|note| note.kind.is_warning()).for_each(|note| say(&note.text));
+        }
+        Some(Ok(report)) => {
+            to_stderr(&format!("\n{}\n", wavetap_report::text(&report, TextOptions::default())))
+        }
+        Some(Err(error)) => say(&error.to_string()),
+        None => {}
+    }
+
+    let (mut files, mut text, mut is_whole) = (vec![journal.clone()], String::new(), true);
+    for export in exports {
+        match export.wait("Writing (Ctrl-C skips this)", to_read, &mut give_up) {
+            Some(Ok(Exported { written: Some(written), .. })) => {
+                files.extend(written.files);
+                text += &written.text;
+            }
+            outcome => {
+                outcome.and_then(Result::err).into_iter().for_each(|error| say(&error.to_string()));
+                is_whole = false;
+            }
+        }
+    }
+    drafts.free_space();
+    if !is_dropped {
+        tell_of_files(&files, is_whole, plan.quiet);
+    }
+    text
+}
+
+/// The journal comes first.
+fn tell_of_files(files: &[PathBuf], is_whole: bool, quiet: bool) {
+    if !files[0].exists() {
+        return say(&format!("{} was moved or deleted during the run.", files[0].display()));
+    }
+    let mut names: Vec<_> = files.iter().take(NAMED_FILES).map(|file| file.display().to_string()).collect();
+    names.extend((files.len() > NAMED_FILES).then(|| format!("and {} more", files.len() - NAMED_FILES)));
+    if !quiet {
+        say(&format!("wrote {}", names.join(", ")));
+    }
+    if !is_whole {
+        say("Not all files were written. `wavetap convert` makes them from the journal.");
+    }
+}

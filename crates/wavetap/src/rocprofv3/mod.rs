@@ -1,0 +1,194 @@
+//! `wavetap rocprofv3`, and the collector of an agent that obeys rocprofv3's variables.
+
+mod files;
+mod layers;
+mod names;
+mod options;
+mod ranks;
+mod settings;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::{CommandExt, parent_id};
+use std::process::Command;
+use std::sync::Arc;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{self, ForkResult};
+use wavetap_formats::{Destination, Format, Routing, Style};
+use wavetap_record::{Kinds, Output, Recorder, Settings, become_program, exit_as, parent_of, run_in_turn};
+
+use self::names::Names;
+pub use self::options::Options;
+use self::ranks::Ranks;
+use crate::cli::{self, usage_error};
+use crate::recording::{Plan, record_and_report};
+use crate::terminal::{say, to_stderr, to_stdout};
+use crate::{check, shims};
+
+pub const NAME: &str = "rocprofv3";
+
+/// One run of the program, with its options checked.
+struct Job {
+    options: Options,
+    settings: Settings,
+    formats: Vec<Format>,
+    style: Style,
+    names: Names,
+    /// False for a rank that is not to be recorded.
+    is_chosen: bool,
+}
+
+impl Job {
+    fn new(options: &Options, pass: Option<usize>, launcher_pid: u32) -> Result<Job> {
+        let options = layers::with_environment(options)?;
+        let (mut settings, ranks) = (settings::settings(&options)?, Ranks::new(&options)?);
+        let wants_totals = options.stats == Some(true) || files::wants_summary(&options);
+        ensure!(
+            settings.kinds != Kinds::NONE || !wants_totals,
+            "--stats and the summaries need something to add up. Add a trace, such as --kernel-trace"
+        );
+        let is_chosen = ranks.is_chosen(options.profile_mpi_ranks.as_deref())?;
+        settings.rank = ranks.own()[0]
+            .filter(|_| options.mpi_world_rank_variable.is_some())
+            .or(settings.rank)
+            .or(ranks.own()[0]);
+        let names = Names::new(&options, pass, ranks, launcher_pid)?;
+        settings.recorded_variables = names.variables();
+        Ok(Job {
+            settings,
+            formats: files::formats(&options),
+            style: files::style(&options)?,
+            names,
+            is_chosen,
+            options,
+        })
+    }
+
+    /// Gives the recorder once the files are written. `start` is given the final settings.
+    fn record(
+        mut self,
+        start: impl FnOnce(&Settings) -> wavetap_record::Result<Recorder>,
+        adopted: bool,
+    ) -> Result<Recorder> {
+        let level = self.options.log_level.as_deref().unwrap_or_default().to_lowercase();
+        if ["env", "config"].contains(&&level[..]) {
+            to_stderr(&format!("{:#}\n", serde_json::Value::from(self.style.config.clone())));
+        }
+        if self.options.needless.perfetto_backend.as_deref() == Some("system") {
+            say("Perfetto's system service is not used; the trace goes to its file.");
+        }
+        // The recorder lets go of standard output.
+        let stdout =
+            files::prints_to_stdout(&self.options).then(|| io::stdout().as_fd().try_clone_to_owned());
+
+        let mut program = self.names.program(0, &self.settings.command);
+        let waiting_room = self.names.folder_without_pid(&program);
+        let shared =
+            self.settings.rank.is_some() && waiting_room.is_none() && !self.names.tells_ranks_apart();
+        let name = waiting_room.clone().map_or(self.names.destination(&program), |folder| {
+            let host = unistd::gethostname().unwrap_or_default();
+            Destination {
+                folder,
+                stem: format!("starting-{}-{}", host.to_string_lossy(), std::process::id()),
+            }
+        });
+        self.settings.output = Output::Name { name: name.clone(), shared };
+        let mut recorder = start(&self.settings)?;
+        program.pid = recorder.pid();
+        if let Some(Err(error)) =
+            waiting_room.map(|_| recorder.rename_journal(&self.names.destination(&program)))
+        {
+            say(&error.to_string());
+        }
+
+        let routing = Routing::ByProcess(Arc::new(move |process| self.names.destination(process)));
+        let mut plan = Plan::new(self.formats, self.style, routing);
+        (plan.shared_name, plan.drop_if_empty) = (shared.then_some(name), adopted);
+        plan.quiet = ["fatal", "error"].contains(&&level[..]);
+        let tables = record_and_report(&mut recorder, &plan);
+        match stdout {
+            Some(stdout) => _ = stdout.and_then(|stdout| File::from(stdout).write_all(tables.as_bytes())),
+            None => to_stderr(&tables),
+        }
+        Ok(recorder)
+    }
+}
+
+/// Returns only if no program was started.
+pub fn run(command_line: Options) -> Result<()> {
+    if command_line.version {
+        return to_stdout(&format!("{NAME} (wavetap) {}\n", env!("CARGO_PKG_VERSION")));
+    } else if command_line.doctor {
+        return check::check(&cli::Check { json: false });
+    }
+    let plan = || {
+        ensure!(
+            !command_line.command.is_empty(),
+            "give the program after --, as in: {NAME} --kernel-trace -- ./app"
+        );
+        let all = layers::jobs(&command_line)?;
+        let launcher_pid = command_line.wavetap_job.map_or(parent_id(), |_| parent_of(parent_id()));
+        // As in rocprofv3, a lone job gets no folder of its own.
+        let job = |(pass, options)| Job::new(options, (all.len() > 1).then_some(pass), launcher_pid);
+        (1..).zip(&all).map(job).collect()
+    };
+    let mut jobs: Vec<Job> = plan().unwrap_or_else(|error: anyhow::Error| usage_error(&format!("{error:#}")));
+    let job = match command_line.wavetap_job {
+        None if jobs.len() > 1 => exit_as(run_in_turn(job_commands(jobs.len())?)?),
+        number => {
+            jobs.drain(..).nth(number.unwrap_or(1).saturating_sub(1)).context("the job file has changed")?
+        }
+    };
+    if job.options.echo == Some(true) {
+        let words: Vec<_> = job.settings.command.iter().map(|word| word.to_string_lossy()).collect();
+        return to_stdout(&(shlex::try_join(words.iter().map(|word| &word[..]))? + "\n"));
+    } else if !job.is_chosen {
+        return Err(become_program(&job.settings.command).into());
+    } else if job.settings.kinds == Kinds::NONE {
+        say("No trace was asked for, so nothing is recorded. Try --kernel-trace or --runtime-trace.");
+    }
+    exit_as(job.record(Recorder::start, false)?.wait_for_exit())
+}
+
+fn job_commands(count: usize) -> Result<impl Iterator<Item = Command>> {
+    let wavetap = env::current_exe().context("cannot find wavetap's own file")?;
+    Ok((1..=count).map(move |number| {
+        let (mut command, options) =
+            (Command::new(&wavetap), env::args_os().skip(2 - usize::from(shims::called_as(NAME))));
+        command.arg0(NAME).arg(format!("--wavetap-job={number}")).args(options);
+        command
+    }))
+}
+
+/// Runs as a child of the program, whose agent reads `NAME=value` entries from our standard output.
+pub fn adopt() -> Result<()> {
+    let pid = parent_id();
+    let words = fs::read(format!("/proc/{pid}/cmdline")).context("cannot read the program's command line")?;
+    let words = words.strip_suffix(b"\0").unwrap_or(&words).split(|byte| *byte == 0);
+    let options =
+        Options { command: words.map(|word| OsStr::from_bytes(word).into()).collect(), ..Options::default() };
+    let unprofiled = "the program runs unprofiled";
+    let job = Job::new(&options, None, parent_of(pid)).context(unprofiled)?;
+    // The program must find no child that it did not start.
+    // SAFETY: there is no other thread yet.
+    if job.is_chosen
+        && job.settings.kinds != Kinds::NONE
+        && matches!(unsafe { unistd::fork() }?, ForkResult::Child)
+    {
+        unistd::setsid()?;
+        let answer = |variables: Vec<(OsString, OsString)>| {
+            let entry = |(name, value): &(OsString, OsString)| {
+                [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat()
+            };
+            let _ = io::stdout().write_all(&variables.iter().flat_map(entry).collect::<Vec<_>>());
+            let _ = io::stdout().flush();
+        };
+        job.record(|settings| Recorder::adopt(settings, pid, answer), true).context(unprofiled)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,186 @@
+//! The placeholders of `-o` and `-d`, filled in for each process.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::unistd;
+use regex_lite::{Captures, Regex};
+use wavetap_formats::Destination;
+use wavetap_model::Process;
+
+use super::Options;
+use super::ranks::Ranks;
+
+const KEYS: &str =
+    r"hostname|cwd|pid|ppid|pgid|psid|psize|rank|size|nid|job|tag|argv|argt|args|launch_date|launch_time";
+const JOB_VARIABLE: &str = "SLURM_JOB_ID";
+/// Leaves room in a file's name for the rest.
+const MAX_VALUE_BYTES: usize = 160;
+
+enum Placeholder<'a> {
+    Key(&'a str),
+    Variable(&'a str),
+    /// With the separators that follow it, which vanish with it.
+    Argument(usize, &'a str),
+}
+
+impl<'a> Placeholder<'a> {
+    fn of(found: &Captures<'a>) -> Placeholder<'a> {
+        let first =
+            |groups: &[usize]| groups.iter().find_map(|group| found.get(*group)).map(|text| text.as_str());
+        match (first(&[1, 2, 3]), first(&[6, 7])) {
+            (Some(name), _) => Placeholder::Variable(name),
+            (_, Some(number)) => {
+                Placeholder::Argument(number.parse().unwrap_or(usize::MAX), first(&[8]).unwrap_or(""))
+            }
+            _ => Placeholder::Key(match first(&[4, 5, 9]).unwrap_or_default() {
+                "h" => "hostname",
+                "p" => "pid",
+                "r" => "rank",
+                "s" => "size",
+                "j" => "job",
+                key => key,
+            }),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Names {
+    folder: String,
+    name: String,
+    pattern: Regex,
+    ranks: Ranks,
+    /// The values that all processes share.
+    common: BTreeMap<&'static str, String>,
+    /// The parent that the program would have had without wavetap.
+    launcher_pid: u32,
+}
+
+impl Names {
+    /// Each pass has a folder of its own.
+    pub fn new(options: &Options, pass: Option<usize>, ranks: Ranks, launcher_pid: u32) -> Result<Names> {
+        let pattern = Regex::new(&format!(
+            r"(?x) %(?:env|ENV)\{{(\w+)\}}% | \$(?:env|ENV)\{{(\w+)\}} | %q\{{(\w+)\}} | %({KEYS})% | \{{({KEYS})\}}
+            | (?: %arg(\d+)% | \{{arg(\d+)\}} ) ([-/_]*) | %([hprsj])"
+        ))?;
+        let time = |variable: &str, default: &str| {
+            let format = env::var(variable).unwrap_or(default.into());
+            jiff::fmt::strtime::format(&format, &jiff::Zoned::now())
+                .with_context(|| format!("correct {variable}"))
+        };
+        let siblings = std::fs::read_to_string(format!("/proc/{launcher_pid}/task/{launcher_pid}/children"));
+        let common = [
+            ("hostname", unistd::gethostname().unwrap_or_default().to_string_lossy().into()),
+            ("cwd", env::current_dir().map_or(".".into(), |folder| folder.display().to_string())),
+            ("pgid", unistd::getpgrp().to_string()),
+            ("psid", unistd::getsid(None).map_or(0, |session| session.as_raw()).to_string()),
+            ("psize", siblings.map_or(1, |list| list.split_whitespace().count()).to_string()),
+            ("launch_date", time("ROCPROF_DATE_FORMAT", "%F")?),
+            ("launch_time", time("ROCPROF_TIME_FORMAT", "%F_%H.%M")?),
+        ];
+        let folder =
+            options.output_directory.clone().filter(|folder| !folder.is_empty()).unwrap_or(".".into());
+        let folder = pass.map_or(folder.clone(), |pass| format!("{folder}/pass_{pass}"));
+        let name = options.output_file.clone().unwrap_or("%hostname%/%pid%".into());
+        Ok(Names { folder, name, pattern, ranks, common: common.into(), launcher_pid })
+    }
+
+    fn placeholders(&self) -> impl Iterator<Item = Placeholder<'_>> {
+        let all = [&self.folder, &self.name].into_iter().flat_map(|text| self.pattern.captures_iter(text));
+        all.map(|found| Placeholder::of(&found))
+    }
+
+    /// Those of each process that its name may need.
+    pub fn variables(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for placeholder in self.placeholders() {
+            match placeholder {
+                Placeholder::Variable(name) => names.push(name.into()),
+                Placeholder::Key("job") => names.push(JOB_VARIABLE.into()),
+                Placeholder::Key("rank" | "size" | "nid") => names.extend(self.ranks.variables()),
+                _ => {}
+            }
+        }
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    pub fn tells_ranks_apart(&self) -> bool {
+        self.placeholders().any(|placeholder| matches!(placeholder, Placeholder::Key("rank" | "nid")))
+    }
+
+    /// The program, as it will be described.
+    pub fn program(&self, pid: u32, command: &[std::ffi::OsString]) -> Process {
+        let variables =
+            self.variables().into_iter().filter_map(|name| Some((name.clone(), env::var(name).ok()?)));
+        let command = command.iter().map(|word| word.to_string_lossy().into()).collect();
+        Process {
+            pid,
+            parent_pid: self.launcher_pid,
+            command,
+            variables: variables.collect(),
+            ..Process::default()
+        }
+    }
+
+    /// If the name depends on the program's pid, the innermost folder that does not.
+    pub fn folder_without_pid(&self, program: &Process) -> Option<PathBuf> {
+        let [one, other] = [1, 2].map(|pid| self.destination(&Process { pid, ..program.clone() }));
+        let shared =
+            one.folder.components().zip(other.folder.components()).take_while(|(one, other)| one == other);
+        (one != other).then(|| Path::new(".").join(PathBuf::from_iter(shared.map(|(part, _)| part))))
+    }
+
+    pub fn destination(&self, process: &Process) -> Destination {
+        let fill = |text| {
+            self.pattern.replace_all(text, |found: &Captures| self.value(Placeholder::of(found), process))
+        };
+        let name = fill(&self.name);
+        let (inner, stem) = name.split_at(name.rfind('/').map_or(0, |slash| slash + 1));
+        let folder = Path::new(".").join(&*fill(&self.folder)).join(inner);
+        let stem = if stem.is_empty() { process.pid.to_string() } else { stem.into() };
+        let shorter = folder.strip_prefix(".").ok().filter(|rest| !rest.as_os_str().is_empty());
+        Destination { folder: shorter.unwrap_or(&folder).components().collect(), stem }
+    }
+
+    fn value(&self, placeholder: Placeholder, process: &Process) -> String {
+        let variable = |name: &str| process.variables.get(name).cloned();
+        let [rank, size] = self.ranks.find(variable);
+        let words: Vec<_> = process.command.iter().map(|word| word.trim().replace('/', "_")).collect();
+        let words: Vec<_> =
+            words.iter().map(|word| word.trim_start_matches('.').trim_start_matches('_')).collect();
+        let tag = process.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
+        let arguments = words.get(1..).unwrap_or_default().join("_");
+        match placeholder {
+            Placeholder::Variable(name) => variable(name)
+                .unwrap_or_default()
+                .trim_start_matches(['\t', ' ', '/'])
+                .replace(['\t', ' ', '/'], "_"),
+            Placeholder::Argument(number, after) => {
+                words.get(number).map_or(String::new(), |word| cut(word) + after)
+            }
+            Placeholder::Key("pid") => process.pid.to_string(),
+            Placeholder::Key("ppid") if process.parent_pid == std::process::id() => {
+                self.launcher_pid.to_string()
+            }
+            Placeholder::Key("ppid") => process.parent_pid.to_string(),
+            Placeholder::Key("rank") => rank.unwrap_or(0).to_string(),
+            Placeholder::Key("size") => size.unwrap_or(1).to_string(),
+            Placeholder::Key("nid") => rank.unwrap_or(process.pid).to_string(),
+            Placeholder::Key("job") => variable(JOB_VARIABLE).unwrap_or("0".into()),
+            Placeholder::Key("tag") => tag.into(),
+            Placeholder::Key("argv") => cut(&words.join("_")),
+            Placeholder::Key("argt") => cut(&(tag.to_owned() + &arguments)),
+            Placeholder::Key("args") => cut(&arguments),
+            Placeholder::Key(key) => self.common.get(key).cloned().unwrap_or_default(),
+        }
+    }
+}
+
+fn cut(text: &str) -> String {
+    text.char_indices().take_while(|(at, _)| *at < MAX_VALUE_BYTES).map(|(_, letter)| letter).collect()
+}

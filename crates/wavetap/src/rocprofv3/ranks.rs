@@ -1,0 +1,72 @@
+//! The rank of a process as rocprofv3 finds it, and the choice of ranks to record.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::Options;
+
+/// A rank's variable and that of their number. The first pair that is set counts.
+const VARIABLES: [[&str; 2]; 9] = [
+    ["PBS_NODENUM", "PBS_O_TASKNUM"],
+    ["SLURM_PROCID", "SLURM_NTASKS"],
+    ["PMI_RANK", "PMI_SIZE"],
+    ["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"],
+    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
+    ["MPI_RANKID", "MPI_NRANKS"],
+    ["MPI_LOCALRANKID", "MPI_LOCALNRANKS"],
+    ["MPI_RANK", "MPI_SIZE"],
+    ["RANK", "WORLD_SIZE"],
+];
+
+#[derive(Clone)]
+pub struct Ranks(Vec<[String; 2]>);
+
+impl Ranks {
+    pub fn new(options: &Options) -> Result<Ranks> {
+        match (&options.mpi_world_rank_variable, &options.mpi_world_size_variable) {
+            (None, None) => Ok(Ranks(VARIABLES.map(|pair| pair.map(String::from)).into())),
+            (Some(rank), Some(size)) => {
+                for name in [rank, size] {
+                    let is_name = !name.is_empty()
+                        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+                    ensure!(is_name, "{name:?} is no variable's name. Give the name without $");
+                }
+                Ok(Ranks(vec![[rank.clone(), size.clone()]]))
+            }
+            _ => bail!("give both --mpi-world-rank-variable and --mpi-world-size-variable, or neither"),
+        }
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = String> {
+        self.0.iter().flatten().cloned()
+    }
+
+    /// The rank and the number of ranks.
+    pub fn find(&self, variable: impl Fn(&str) -> Option<String>) -> [Option<u32>; 2] {
+        let numbers = |pair: &[String; 2]| pair.each_ref().map(|name| variable(name)?.trim().parse().ok());
+        let found: Vec<_> = self.0.iter().map(numbers).collect();
+        let own_size = found.iter().find_map(|[rank, size]| rank.map(|_| *size)).flatten();
+        [found.iter().find_map(|[rank, _]| *rank), own_size.or(found.iter().find_map(|[_, size]| *size))]
+    }
+
+    pub fn own(&self) -> [Option<u32>; 2] {
+        self.find(|name| std::env::var(name).ok())
+    }
+
+    /// A process that is no rank is recorded.
+    pub fn is_chosen(&self, list: Option<&str>) -> Result<bool> {
+        let (Some(list), [rank, size]) = (list, self.own()) else { return Ok(true) };
+        let mut chosen = rank.is_none();
+        for part in list.split(',') {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            let range = first.trim().parse::<u32>().ok().zip(last.trim().parse::<u32>().ok());
+            let (first, last) = range.filter(|(first, last)| first <= last).with_context(|| {
+                format!("--profile-mpi-ranks has {part:?}. Give ranks and rising ranges, such as 0-3,8")
+            })?;
+            if let Some(size) = size.filter(|size| last >= *size) {
+                bail!("--profile-mpi-ranks has rank {last}, but there are {size} ranks, counted from 0");
+            }
+            chosen |= rank.is_some_and(|rank| (first..=last).contains(&rank));
+        }
+        Ok(chosen)
+    }
+}

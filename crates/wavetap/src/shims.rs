@@ -1,0 +1,42 @@
+//! `wavetap shims`: links under which wavetap acts as one of AMD's commands.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::rocprofv3;
+use crate::terminal::{say, to_stdout};
+
+const NAMES: [&str; 1] = [rocprofv3::NAME];
+
+pub fn called_as(name: &str) -> bool {
+    env::args_os().next().is_some_and(|program| Path::new(&program).ends_with(name))
+}
+
+pub fn make(folder: &Path) -> Result<()> {
+    let wavetap = env::current_exe().context("cannot find wavetap's own file")?;
+    let remedy =
+        |path: &Path| format!("cannot make {}; choose a folder that you can write to", path.display());
+    fs::create_dir_all(folder).with_context(|| remedy(folder))?;
+    let links = NAMES.map(|name| folder.join(name));
+    for link in links.iter().filter(|link| link.symlink_metadata().is_ok()) {
+        let is_ours =
+            fs::read_link(link).is_ok_and(|target| target == wavetap || target.ends_with("wavetap"));
+        ensure!(
+            is_ours,
+            "{} is there already, and is no link to wavetap. Choose another folder",
+            link.display()
+        );
+    }
+    for link in &links {
+        let draft = tempfile::Builder::new().make_in(folder, |draft| symlink(&wavetap, draft));
+        draft.and_then(|draft| Ok(draft.persist(link)?)).with_context(|| remedy(link))?;
+        to_stdout(&format!("{}\n", link.display()))?;
+    }
+    if !env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|listed| listed == folder) {
+        say(&format!("Put {} first on PATH.", folder.display()));
+    }
+    Ok(())
+}
