@@ -7,7 +7,7 @@ STANDIN = ROOT / "tests" / "standin"
 
 
 def compile_c(output, *arguments):
-    result = execute("cc", "-O1", "-pthread", "-o", output, *arguments)
+    result = execute("cc", "-O1", "-std=gnu17", "-pthread", "-o", output, *arguments)
     assert result.returncode == 0, result.stderr
     return output
 
@@ -82,3 +82,29 @@ def build_on_standin(tmp_path_factory, build):
 def cuda(build_on_standin):
     """Programs for the stand-in GPU."""
     return build_on_standin(13)
+
+
+@pytest.fixture(scope="session")
+def rocm_root(tmp_path_factory):
+    """A folder like /opt/rocm with the stand-in. The SDK is where only a search finds it."""
+    root = tmp_path_factory.mktemp("rocm")
+    (root / "lib").mkdir()
+    for source, name in [("sdk.c", "librocprofiler-sdk.so.1"), ("runtime.c", "libamdhip64.so.7")]:
+        options = ["-shared", "-fPIC", f"-Wl,-soname,{name}", "-ldl"]
+        compile_c(root / "lib" / name, STANDIN / "rocm" / source, *options)
+    (root / ".info").mkdir()
+    (root / ".info" / "version").write_text("7.2.4\n")
+    return root
+
+
+@pytest.fixture(scope="session")
+def rocm_cases(build, rocm_root):
+    return build("rocm_cases", f"-I{STANDIN / 'rocm'}", *linking(rocm_root / "lib" / "libamdhip64.so.7"))
+
+
+@pytest.fixture
+def rocm(rocm_cases, rocm_root, monkeypatch):
+    """Programs for the stand-in AMD GPU, on a machine that has its SDK and driver."""
+    monkeypatch.setenv("ROCM_PATH", str(rocm_root))
+    monkeypatch.setenv("STANDIN_KFD", "18")
+    return rocm_cases

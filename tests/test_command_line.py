@@ -142,8 +142,11 @@ def test_the_files_come_when_the_duration_ends_and_the_program_runs_on(record, m
 def test_an_empty_result_says_why(record, markers):
     assert "ended before --delay" in record(markers, "flood", 1, flags=["--delay", 30]).said
     assert "no ROCTx or NVTX call came" in record("true").said
-    assert "--trace leaves them out" in record(markers, "flood", 1, flags=["--trace", "kernel"]).said
-    assert "does not trace AMD" in record("true", flags=["--trace", "hip,kernel"]).said
+    assert (
+        "markers were recorded: they were not asked for"
+        in record(markers, "flood", 1, flags=["--trace", "kernel"]).said
+    )
+    assert "no process started CUDA or ROCm" in record("true", flags=["--trace", "hip,kernel"]).said
 
 
 def test_json_has_every_fixed_key_when_empty(record):

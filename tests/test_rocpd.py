@@ -7,10 +7,8 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from support import FIXTURES, ROOT
+from support import CORPUS, FIXTURES
 from support.wavetap import Recording, wavetap
-
-CORPUS = ROOT.parent / "shared" / "corpus" / "rocpd"
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +16,9 @@ def amd(tmp_path_factory):
     if not CORPUS.is_dir():
         pytest.skip("needs the corpus in ../shared")
     path = tmp_path_factory.mktemp("amd") / "amd.db"
-    path.write_bytes(lzma.decompress((CORPUS / "rocprofv3-fastmath-before_results.db.xz").read_bytes()))
+    path.write_bytes(
+        lzma.decompress((CORPUS / "rocpd" / "rocprofv3-fastmath-before_results.db.xz").read_bytes())
+    )
     with closing(sqlite3.connect(path)) as database:
         yield database
 

@@ -15,7 +15,7 @@ struct Launched {
 
 #[derive(Default)]
 pub struct HostTotals {
-    calls: IdList<NameId, Option<((Api, CallClass), Timing)>>,
+    calls: IdList<NameId, Option<(Api, CallClass, Timing)>>,
     /// For each domain in which the name is used.
     markers: IdList<NameId, Vec<(Option<NameId>, Timing)>>,
     marks: u64,
@@ -41,8 +41,8 @@ impl HostTotals {
     pub fn call(&mut self, call: &Call) {
         self.calls
             .entry(call.name)
-            .get_or_insert(((call.api, call.class), Timing::default()))
-            .1
+            .get_or_insert((call.api, call.class, Timing::default()))
+            .2
             .add(call.span.nanoseconds());
     }
 
@@ -76,7 +76,7 @@ impl HostTotals {
         });
 
         let api = &mut report.api;
-        for (name, ((owner, class), timing)) in
+        for (name, (owner, class, timing)) in
             self.calls.iter().filter_map(|(name, call)| Some((name, (*call)?)))
         {
             let waits = matches!(class, CallClass::Wait | CallClass::BlockingCopy);

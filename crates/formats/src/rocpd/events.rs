@@ -154,21 +154,30 @@ impl EventTables {
     }
 
     /// The four columns of a dispatch or copy that follow its times.
-    fn work(&mut self, work: &Work, source: &mut Source) -> [u64; 4] {
+    fn work(&mut self, work: &Work, source: &mut Source) -> (Cell, [u64; 3]) {
         let range =
             source.string(source.catalog.range_of(&work.origin).map_or(Label::Fixed(""), Label::Name));
         let [queue, stream] = source.entities.queue_and_stream(work.stream, source.catalog);
-        [queue, stream, range, self.event(source, work.origin.call, self.no_details.clone())]
+        // AMD's copies pass through no queue.
+        let is_copy = source.record.kernel == 0;
+        let queue = if is_copy && source.catalog.streams[work.stream].queue == Some(0) {
+            Cell::Null
+        } else {
+            Cell::Integer(queue as i64)
+        };
+        (queue, [stream, range, self.event(source, work.origin.call, self.no_details.clone())])
     }
 
     fn kernel(&mut self, kernel: &Kernel, source: &mut Source) {
         let Kernel { work, block, resources, .. } = kernel;
-        let (middle, agent) = (self.work(work, source), Some(source.catalog.streams[work.stream].device));
+        let ((queue, middle), agent) =
+            (self.work(work, source), Some(source.catalog.streams[work.stream].device));
         let graph = work.node.map_or(self.no_details.clone(), |GraphNode { graph, node }| {
             Cell::Text(format!(r#"{{"graph_exec_id":{graph},"graph_node_id":{node}}}"#).into())
         });
         self.dispatches
             .integers(source.front())
+            .cell(queue)
             .integers(middle)
             .integers([source.entities.agent(agent), source.record.kernel, source.record.dispatch])
             .integers([resources.local_bytes.into(), resources.shared_bytes()])
@@ -182,10 +191,14 @@ impl EventTables {
         if let Some(GraphNode { graph, node }) = copy.work.node {
             (more["graph_exec_id"], more["graph_node_id"]) = (graph.into(), node.into());
         }
-        let (middle, name) = (self.work(&copy.work, source), source.string(source.record.name));
+        let ((queue, middle), name) = (self.work(&copy.work, source), source.string(source.record.name));
         let [from, to] =
             [copy.source_device, copy.destination_device].map(|device| source.entities.agent(device));
-        self.copies.integers(source.front()).integers(middle).integers([name, from, to, copy.bytes]);
+        self.copies
+            .integers(source.front())
+            .cell(queue)
+            .integers(middle)
+            .integers([name, from, to, copy.bytes]);
         self.copies.cell(address(copy.addresses[0])).cell(address(copy.addresses[1])).cell(details(more));
     }
 

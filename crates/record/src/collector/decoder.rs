@@ -219,16 +219,13 @@ impl Decoder {
             failed: false,
             unfinished: false,
         };
-        let open = OpenCall { correlation, call, wanted: asked && !self.paused && !thread.paused };
-        if head.small & INSTANT != 0 {
-            thread.end_call(open, time, sink);
-            return Some(());
-        }
         if thread.calls.len() == MAX_OPEN_CALLS {
             self.lost_ranges += u64::from(thread.calls.remove(0).wanted);
         }
-        thread.calls.push(open);
-        if !matches!(class, CallClass::Wait | CallClass::Other) {
+        thread.calls.push(OpenCall { correlation, call, wanted: asked && !self.paused && !thread.paused });
+        if head.small & INSTANT != 0 {
+            thread.end_call(thread.calls.len() - 1, time, sink);
+        } else if !matches!(class, CallClass::Wait | CallClass::Other) {
             self.launch(place, head, correlation, call.id, time, sink);
         }
         Some(())
@@ -236,10 +233,9 @@ impl Decoder {
 
     fn exit_call(&mut self, place: usize, head: Head, correlation: u64, time: Timestamp, sink: &mut Sink) {
         let (thread, failed) = (&mut self.threads[place], head.tag == 1);
-        if let Some(open) = thread.calls.iter().rposition(|open| open.correlation == correlation) {
-            let mut open = thread.calls.remove(open);
-            open.call.failed = failed;
-            thread.end_call(open, time, sink);
+        if let Some(place) = thread.calls.iter().rposition(|open| open.correlation == correlation) {
+            thread.calls[place].call.failed = failed;
+            thread.end_call(place, time, sink);
         }
         if failed {
             self.gpu(head).launches.claim(correlation);

@@ -3,7 +3,8 @@
 //! A graph's launch gives any number of records, so no count says when an entry is done with. Entries age
 //! out instead, and those whose record has not come yet last longest.
 
-use foldhash::HashMap;
+use std::collections::{BTreeMap, VecDeque};
+
 use wavetap_model::{Origin, Timestamp};
 
 /// Kept besides the awaited ones, for copies and for the later nodes of graphs.
@@ -31,8 +32,14 @@ impl Launch {
 
 #[derive(Default)]
 pub struct Launches {
-    by_correlation: HashMap<u64, Launch>,
-    /// How many the last clear-out left.
+    /// By id. Launches and records both come in nearly that order, so a search is rare, and a hash table's
+    /// cache misses would halve the collector's speed.
+    recent: VecDeque<(u64, Launch)>,
+    /// Where in `recent` the last record's launch was.
+    claimed_at: usize,
+    /// Those that were still awaited when they left `recent`.
+    older: BTreeMap<u64, Launch>,
+    /// How many of them the last clear-out left.
     kept: usize,
     /// Work launched until then has been reported, so a likely record that has not come never existed.
     reported_until: Timestamp,
@@ -41,21 +48,49 @@ pub struct Launches {
 }
 
 impl Launches {
+    #[inline]
     pub fn add(&mut self, correlation: u64, launch: Launch) {
-        if self.by_correlation.len() >= self.kept + RECENT {
-            let awaited = self.by_correlation.values().filter(|launch| launch.awaited > 0).count();
-            self.forget_all_but(awaited.min(MAX_AWAITED) + RECENT);
-            self.kept = self.by_correlation.len();
+        match self.recent.back() {
+            Some((latest, _)) if *latest >= correlation => self.add_out_of_order(correlation, launch),
+            _ => self.recent.push_back((correlation, launch)),
         }
-        self.by_correlation.insert(correlation, launch);
+        if self.recent.len() > RECENT {
+            self.retire_oldest();
+        }
     }
 
+    #[cold]
+    fn add_out_of_order(&mut self, correlation: u64, launch: Launch) {
+        // CUDA's ids have 32 bits, and start again.
+        while self.recent.front().is_some_and(|(oldest, _)| oldest.saturating_sub(correlation) > 1 << 31) {
+            self.retire_oldest();
+        }
+        match self.recent.binary_search_by_key(&correlation, |(id, _)| *id) {
+            Ok(place) => self.recent[place].1 = launch,
+            Err(place) => self.recent.insert(place, (correlation, launch)),
+        }
+    }
+
+    #[inline]
+    fn place(&self, correlation: u64) -> Option<usize> {
+        let last = self.recent.len().checked_sub(1).filter(|last| self.recent[*last].0 >= correlation)?;
+        let is_at = |place: &usize| self.recent.get(*place).is_some_and(|(id, _)| *id == correlation);
+        let guessed = [last, self.claimed_at + 1, self.claimed_at].into_iter().find(is_at);
+        guessed.or_else(|| self.recent.binary_search_by_key(&correlation, |(id, _)| *id).ok())
+    }
+
+    #[inline]
     pub fn get(&mut self, correlation: u64) -> Option<&mut Launch> {
-        self.by_correlation.get_mut(&correlation)
+        match self.place(correlation) {
+            Some(place) => Some(&mut self.recent[place].1),
+            None => self.older.get_mut(&correlation),
+        }
     }
 
     /// The launch, for which one record less is awaited.
+    #[inline]
     pub fn claim(&mut self, correlation: u64) -> Option<Launch> {
+        self.claimed_at = self.place(correlation).unwrap_or(self.claimed_at);
         let launch = self.get(correlation)?;
         (launch.awaited, launch.likely) = (launch.awaited.saturating_sub(1), false);
         Some(*launch)
@@ -65,28 +100,79 @@ impl Launches {
         self.reported_until = self.reported_until.max(until);
     }
 
+    fn all(&self) -> impl Iterator<Item = &Launch> {
+        self.recent.iter().map(|(_, launch)| launch).chain(self.older.values())
+    }
+
     pub fn awaits_work(&self) -> bool {
-        self.by_correlation.values().any(|launch| launch.missing_records(self.reported_until) > 0)
+        self.all().any(|launch| launch.missing_records(self.reported_until) > 0)
     }
 
     /// How many records never came, and the time of the first one's launch.
     pub fn finish(&mut self) -> (u64, Option<Timestamp>) {
-        let launches = self.by_correlation.values_mut();
-        launches.for_each(|launch| launch.awaited = launch.missing_records(self.reported_until));
-        self.forget_all_but(0);
+        let recent = std::mem::take(&mut self.recent).into_iter();
+        recent.chain(std::mem::take(&mut self.older)).for_each(|(_, launch)| self.give_up(launch));
         (self.missing, self.first_missing)
     }
 
-    fn forget_all_but(&mut self, count: usize) {
-        let mut launches: Vec<_> = self.by_correlation.drain().collect();
-        let forgotten = launches.len().saturating_sub(count);
-        if forgotten < launches.len() {
-            launches.select_nth_unstable_by_key(forgotten, |(_, launch)| (launch.awaited > 0, launch.time));
+    #[inline]
+    fn retire_oldest(&mut self) {
+        self.claimed_at = self.claimed_at.saturating_sub(1);
+        let Some((correlation, launch)) = self.recent.pop_front().filter(|(_, launch)| launch.awaited > 0)
+        else {
+            return;
+        };
+        if self.older.len() >= self.kept + RECENT {
+            self.older.retain(|_, launch| launch.awaited > 0);
+            while self.older.len() > MAX_AWAITED
+                && let Some((_, oldest)) = self.older.pop_first()
+            {
+                self.give_up(oldest);
+            }
+            self.kept = self.older.len();
         }
-        for (_, launch) in launches.drain(..forgotten).filter(|(_, launch)| launch.awaited > 0) {
-            self.missing += u64::from(launch.awaited);
+        self.older.insert(correlation, launch);
+    }
+
+    fn give_up(&mut self, launch: Launch) {
+        if let missing @ 1.. = launch.missing_records(self.reported_until) {
+            self.missing += u64::from(missing);
             self.first_missing = Some(self.first_missing.map_or(launch.time, |first| first.min(launch.time)));
         }
-        self.by_correlation.extend(launches);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wavetap_model::ThreadId;
+
+    use super::*;
+
+    fn add(launches: &mut Launches, id: u64, awaited: u32) {
+        let origin = Origin { thread: ThreadId(0), call: None, scope: None };
+        launches.add(id, Launch { origin, time: Timestamp(id), wanted: true, awaited, likely: false });
+    }
+
+    #[test]
+    fn an_awaited_launch_outlasts_later_ones_in_any_order() {
+        let mut launches = Launches::default();
+        let wrapping =
+            (0..3 * RECENT as u64).map(|turn| (u64::from(u32::MAX) - RECENT as u64 + (turn ^ 3)) as u32);
+        let ids: Vec<u64> = wrapping.map(u64::from).collect();
+        ids.iter().for_each(|&id| add(&mut launches, id, (id % 5 == 0).into()));
+        let mut awaited = ids.iter().filter(|&id| id % 5 == 0);
+        let never_reported = *awaited.next().unwrap();
+        for &id in awaited.chain(&ids[ids.len() - RECENT / 2..]) {
+            assert_eq!(launches.claim(id).map(|launch| launch.time), Some(Timestamp(id)));
+        }
+        assert_eq!(launches.finish(), (1, Some(Timestamp(never_reported))));
+    }
+
+    #[test]
+    fn memory_is_bounded_and_all_that_is_missing_is_counted() {
+        let (mut launches, count) = (Launches::default(), 2 * MAX_AWAITED as u64);
+        (1..=count).for_each(|id| add(&mut launches, id, 1));
+        assert!(launches.all().count() <= MAX_AWAITED + 2 * RECENT);
+        assert_eq!(launches.finish(), (count, Some(Timestamp(1))));
     }
 }

@@ -157,19 +157,21 @@ impl ThreadState {
         self.scope.flatten()
     }
 
-    pub fn end_call(&mut self, open: OpenCall, end: Timestamp, sink: &mut Sink) {
-        let span = sink.clip(Span { end, ..open.call.span }, self.calls.len() as u16);
-        if let (true, Some(span)) = (open.wanted, span) {
-            sink.event(Event::Call(Call { span, ..open.call }));
+    #[inline]
+    pub fn end_call(&mut self, place: usize, end: Timestamp, sink: &mut Sink) {
+        let OpenCall { call, wanted, .. } = &self.calls[place];
+        if let (true, Some(span)) = (wanted, sink.clip(Span { end, ..call.span }, place as u16)) {
+            sink.event(Event::Call(Call { span, ..*call }));
         }
+        if place + 1 == self.calls.len() { self.calls.truncate(place) } else { _ = self.calls.remove(place) }
     }
 
     /// Closes what cannot outlive the thread.
     pub fn end(&mut self, end: Timestamp, sink: &mut Sink) {
         let end = self.advance(end);
-        while let Some(mut open) = self.calls.pop() {
-            open.call.unfinished = true;
-            self.end_call(open, end, sink);
+        for place in (0..self.calls.len()).rev() {
+            self.calls[place].call.unfinished = true;
+            self.end_call(place, end, sink);
         }
         for range in std::mem::take(&mut self.nested).into_iter().flatten().rev() {
             self.emit(range, MarkerKind::Nested, end, true, sink);

@@ -174,21 +174,21 @@ pub fn adopt() -> Result<()> {
         Options { command: words.map(|word| OsStr::from_bytes(word).into()).collect(), ..Options::default() };
     let unprofiled = "the program runs unprofiled";
     let job = Job::new(&options, None, parent_of(pid)).context(unprofiled)?;
+    if !job.is_chosen || job.settings.kinds == Kinds::NONE {
+        return Ok(());
+    }
     // The program must find no child that it did not start.
     // SAFETY: there is no other thread yet.
-    if job.is_chosen
-        && job.settings.kinds != Kinds::NONE
-        && matches!(unsafe { unistd::fork() }?, ForkResult::Child)
-    {
+    if let ForkResult::Child = unsafe { unistd::fork() }? {
         unistd::setsid()?;
-        let answer = |variables: Vec<(OsString, OsString)>| {
-            let entry = |(name, value): &(OsString, OsString)| {
-                [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat()
-            };
-            let _ = io::stdout().write_all(&variables.iter().flat_map(entry).collect::<Vec<_>>());
-            let _ = io::stdout().flush();
-        };
         job.record(|settings| Recorder::adopt(settings, pid, answer), true).context(unprofiled)?;
     }
     Ok(())
+}
+
+fn answer(variables: Vec<(OsString, OsString)>) {
+    let entry =
+        |(name, value): &(OsString, OsString)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat();
+    let entries: Vec<_> = variables.iter().flat_map(entry).collect();
+    let _ = io::stdout().write_all(&entries).and_then(|()| io::stdout().flush());
 }

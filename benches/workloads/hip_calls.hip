@@ -1,0 +1,18 @@
+// hip_calls COUNT. Prints the time of one cheap call, from the fastest of many batches.
+#include <hip/hip_runtime.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+
+int main(int, char **words) {
+  const int batch = 1000;
+  double fastest = 1e18;
+  int device;
+  for (long turn = 0; turn < atol(words[1]) / batch; turn++) {
+    auto start = std::chrono::steady_clock::now();
+    for (int call = 0; call < batch; call++) (void)hipGetDevice(&device);
+    fastest = std::min(fastest, std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count());
+  }
+  printf("ns=%.1f\n", fastest / batch);
+}
