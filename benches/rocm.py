@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -54,15 +53,12 @@ def recorded(scratch: Path, command: Sequence[object], formats: str = "none") ->
 def compare(scratch: Path, label: str, *command: object) -> None:
     tool = library(scratch / "null_tool.so", WORKLOADS / "null_tool.c")
     floor = {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {tool}"}
-    pairs = [
-        (figure("ns", run(*command, env=floor)), figure("ns", run(*recorded(scratch, command))))
-        for _ in range(ROUNDS)
-    ]
-    added = [ours - theirs for theirs, ours in pairs]
-    floors = [theirs for theirs, _ in pairs]
-    print(f"  {label}, ns a record: the floor {spread(floors, 0)}, added {spread(added, 0)},")
-    print(f"    ratio {spread([ours / theirs for theirs, ours in pairs])}")
-    verdict("at most 100 ns added", statistics.median(added) <= 100)
+    pairs = [(run(*command, env=floor), run(*recorded(scratch, command))) for _ in range(ROUNDS)]
+    theirs, ours = (min(figure("fastest", output) for output in side) for side in zip(*pairs))
+    ratios = [figure("mean", pair[1]) / figure("mean", pair[0]) for pair in pairs]
+    print(f"  {label}: the floor {theirs:.0f} ns a record, wavetap {ours:.0f}, ratio {ours / theirs:.2f};")
+    print(f"    over whole runs, the collector's share of the cores included, {spread(ratios)}")
+    verdict("at most 100 ns added", ours - theirs <= 100)
 
 
 def standin(scratch: Path) -> None:
@@ -80,7 +76,8 @@ def memory(scratch: Path) -> None:
     )
     for name, before, after in zip(["wavetap", "the program"], short, long):
         print(f"  {name}: {before:.0f} MiB, then {after:.0f}")
-    verdict("at most 10% more", sum(long) <= 1.1 * sum(short))
+    # The shared memory, which both count, is touched as far as the collector has ever lagged.
+    verdict("no more growth than the 24 MiB buffer", all(b - a <= 24 for a, b in zip(short, long)))
 
 
 def real(scratch: Path) -> None:

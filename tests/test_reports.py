@@ -25,6 +25,21 @@ def test_cuda_recording():
     assert recording.by_name("kernels")["tiled"]["local_bytes"] == 512
 
 
+def test_hip_recording():
+    recording = Recording(FIXTURES / "v2-hip.wtap")
+    report, tiled = recording.report, recording.by_name("kernels")["tiled"]
+    assert recording.calls("kernels") == {"scale": 3, "tiled": 1} and recording.lost == 0
+    assert (tiled["grid"], tiled["block"], tiled["shared_bytes"]) == ([1, 2, 3], [32, 2, 1], 1536)
+    assert (report["copies"]["count"], report["copies"]["bytes"]) == (2, 2 << 20)
+    assert {name: row["kernels"] for name, row in recording.by_name("markers").items()} == {
+        "upload": 0,
+        "compute": 4,
+        "done": 0,
+    }
+    assert recording.calls("api")["hipLaunchKernel"] == 4 and "hsa_queue_create" in recording.calls("api")
+    assert [device["name"] for device in report["devices"]] == ["AMD Instinct MI300X"]
+
+
 def test_managed_memory_recording():
     report = Recording(FIXTURES / "v1-managed.wtap").report
     paging = report["unified_memory"]

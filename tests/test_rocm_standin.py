@@ -32,7 +32,8 @@ def test_kernels_copies_and_memory(record, rocm):
         ("MEMORY_COPY_DEVICE_TO_HOST", 2000, 3, 0, 0x5000, 0xD000, 0, ""),
         ("MEMORY_COPY_DEVICE_TO_DEVICE", 300, 3, 4, 0x5000, 0xD000, 0, ""),
     ]
-    query = "select type, level, size, agent_abs_index from memory_allocations where level != 'SCRATCH' order by id"
+    query = """select type, level, size, agent_abs_index from memory_allocations
+        where level != 'SCRATCH' order by id"""
     assert recording.sql(query) == [
         ("ALLOC", "REAL", 4096, 3),
         ("ALLOC", "REAL", 512, 0),
@@ -245,7 +246,7 @@ def test_a_hip_that_cannot_report_is_named_and_its_work_recorded(record, rocm):
 
 
 def checks(**variables):
-    result = wavetap("check", "--json", env=variables)
+    result = wavetap("check", "--json", env={"CUDA_VISIBLE_DEVICES": "", **variables})
     assert result.returncode == 0, result.stderr
     found = json.loads(result.stdout)
     return found["gpus"], {check["name"]: (check["ok"], check["detail"]) for check in found["checks"]}

@@ -1,4 +1,4 @@
-// hip_calls COUNT. Prints the time of one cheap call, from the fastest of many batches.
+// hip_calls COUNT. Prints the time of one cheap call: in the fastest batch, and over the whole run.
 #include <hip/hip_runtime.h>
 
 #include <algorithm>
@@ -7,12 +7,13 @@
 
 int main(int, char **words) {
   const int batch = 1000;
-  double fastest = 1e18;
+  double fastest = 1e18, total = 0;
   int device;
   for (long turn = 0; turn < atol(words[1]) / batch; turn++) {
     auto start = std::chrono::steady_clock::now();
     for (int call = 0; call < batch; call++) (void)hipGetDevice(&device);
-    fastest = std::min(fastest, std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count());
+    double time = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+    total += time, fastest = std::min(fastest, time);
   }
-  printf("ns=%.1f\n", fastest / batch);
+  printf("fastest=%.1f mean=%.1f\n", fastest / batch, total / atol(words[1]));
 }

@@ -1,18 +1,33 @@
-// rocm_launch KIND COUNT, on the stand-in of tests/standin/rocm. Prints the wall time for each record.
+// rocm_launch KIND COUNT, on the stand-in of tests/standin/rocm. Prints the wall time for each record: in the
+// fastest batch, and over the whole run.
 #include "rocm.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+enum { BATCH = 10000 };
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1e9 + time.tv_nsec;
+}
+
 int main(int count, char **words) {
-  long total = atol(words[2]), launches = !strcmp(words[1], "launch");
-  struct timespec start, end;
+  long batches = atol(words[2]) / BATCH, launches = !strcmp(words[1], "launch");
   rocm_init();
+  // As many as PyTorch loads.
+  for (int idle = 0; idle < 10000; idle++) rocm_load("idle.kd");
   uint64_t kernel = rocm_load("tick.kd");
-  clock_gettime(CLOCK_MONOTONIC, &start);
-  for (long turn = 0; turn < total; turn++) launches ? rocm_launch(kernel, 64, 1, 10) : rocm_call(HIP_RUNTIME, "hipGetDevice");
-  clock_gettime(CLOCK_MONOTONIC, &end);
+  double fastest = 1e18, total = 0;
+  for (long batch = 0; batch < batches; batch++) {
+    double start = now();
+    for (int turn = 0; turn < BATCH; turn++) launches ? rocm_launch(kernel, 64, 1, 10) : rocm_call(HIP_RUNTIME, "hipGetDevice");
+    double time = now() - start;
+    total += time, fastest = time < fastest ? time : fastest;
+  }
   // A launch gives two: its call and its dispatch.
-  printf("ns=%.1f\n", ((end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec) / total / (1 + launches));
+  double records = BATCH * (1 + launches);
+  printf("fastest=%.1f mean=%.1f\n", fastest / records, total / batches / records);
 }

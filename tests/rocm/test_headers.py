@@ -27,10 +27,12 @@ STRUCTS = {
         queue=dispatch_info.queue_id kernel=dispatch_info.kernel_id number=dispatch_info.dispatch_id
         scratch_bytes=dispatch_info.private_segment_size lds_bytes=dispatch_info.group_segment_size
         workgroup=dispatch_info.workgroup_size grid=dispatch_info.grid_size""",
-    "MemoryCopy": "buffer_tracing_memory_copy_record_t bytes=bytes destination=dst_address source=src_address",
+    """MemoryCopy""": """buffer_tracing_memory_copy_record_t bytes=bytes
+        destination=dst_address source=src_address""",
     "Allocation": "buffer_tracing_memory_allocation_record_t",
     "Scratch": "buffer_tracing_scratch_memory_record_t",
-    "Migration": "buffer_tracing_kfd_page_migrate_record_t source_agent=src_agent destination_agent=dst_agent",
+    """Migration""": """buffer_tracing_kfd_page_migrate_record_t
+        source_agent=src_agent destination_agent=dst_agent""",
     "Fault": "buffer_tracing_kfd_page_fault_record_t",
     "Unmap": "buffer_tracing_kfd_event_unmap_from_gpu_record_t",
     "DroppedEvents": "buffer_tracing_kfd_event_dropped_events_record_t",

@@ -86,7 +86,8 @@ def test_graphs(record, cases):
     assert (recording.stdout, own_kernels(recording), recording.lost) == ("count=6\n", {"tick": 6}, 0)
     [graph] = recording.report["graphs"]
     assert [node["calls"] for node in graph["nodes"] if "tick" in json.dumps(node)] == [2, 2, 2]
-    query = "select distinct r.name, k.region from kernels k join regions r using (stack_id) where k.name = 'tick'"
+    query = """select distinct r.name, k.region from kernels k join regions r using
+        (stack_id) where k.name = 'tick'"""
     assert recording.sql(query) == [("hipGraphLaunch", "replay")]
 
 

@@ -34,6 +34,8 @@ pub struct Destination {
     /// Zero outside the launch of a graph.
     pub graph: u32,
     pub next_node: u32,
+    /// Inside a stored call, work takes the time of that call.
+    pub open_calls: u32,
 }
 
 /// Mapped rather than thread-local, since thread-local bytes come out of every thread's stack.

@@ -40,6 +40,7 @@ pub struct Writer {
     link_state: usize,
     chunk: Option<&'static Chunk>,
     filled: usize,
+    last_stamp: Stamp,
     tsc: bool,
     /// Set after a wait in vain; nothing waits again until there has been room.
     starved: bool,
@@ -77,6 +78,22 @@ impl Writer {
     #[inline(always)]
     pub fn put(&mut self, head: Head, payload: &[u64]) -> bool {
         self.make_room(payload.len()) && self.append(head, self.clock().now(), payload)
+    }
+
+    /// Reads the clock for the two methods that follow, which are for records whose time only gives their order.
+    #[inline(always)]
+    pub fn renew_stamp(&mut self) {
+        self.last_stamp = self.clock().now();
+    }
+
+    #[inline(always)]
+    pub fn put_with_last_stamp(&mut self, head: Head, payload: &[u64]) -> bool {
+        self.make_room(payload.len()) && self.append(head, self.last_stamp, payload)
+    }
+
+    #[inline(always)]
+    pub fn event_with_last_stamp(&mut self, head: Head, payload: &[u64]) -> bool {
+        self.put_with_last_stamp(head, payload) || dropped(head.kind)
     }
 
     #[inline(always)]
@@ -146,7 +163,7 @@ impl Writer {
         first.store(head.pack(payload.len()), Relaxed);
         second.store(stamp.0, Relaxed);
         rest.iter().zip(payload).for_each(|(place, &word)| place.store(word, Relaxed));
-        self.filled = end;
+        (self.filled, self.last_stamp) = (end, stamp);
         chunk.commit(end);
         chunk.words.get(end + PREFETCH_WORDS).into_iter().for_each(prefetch_for_writing);
         true

@@ -81,7 +81,7 @@ fn store_dispatch(writer: &mut Writer, agents: &Agents, symbols: &mut Symbols, r
         local_bytes: record.scratch_bytes,
     };
     symbols.introduce(kernel, writer);
-    writer.event(Head::amd(Kind::Dispatch, 0), words_of(&payload));
+    writer.event_with_last_stamp(Head::amd(Kind::Dispatch, 0), words_of(&payload));
 }
 
 fn store_copy(writer: &mut Writer, agents: &Agents, record: layouts::MemoryCopy) {
@@ -108,7 +108,7 @@ fn store_copy(writer: &mut Writer, agents: &Agents, record: layouts::MemoryCopy)
         direction: direction as u8,
         ..Transfer::default()
     };
-    writer.event(Head::amd(Kind::Copy, 0), words_of(&payload));
+    writer.event_with_last_stamp(Head::amd(Kind::Copy, 0), words_of(&payload));
 }
 
 fn store_allocation(writer: &mut Writer, agents: &Agents, record: layouts::Allocation) {
@@ -128,7 +128,7 @@ fn store_allocation(writer: &mut Writer, agents: &Agents, record: layouts::Alloc
     let (memory, level) = (memory as u8, level as u8);
     let payload =
         Allocation { start, end, correlation, address, bytes, device, memory, level, ..Default::default() };
-    writer.event(Head::amd(Kind::Allocation, action as u8), words_of(&payload));
+    writer.event_with_last_stamp(Head::amd(Kind::Allocation, action as u8), words_of(&payload));
 }
 
 fn store_scratch(writer: &mut Writer, agents: &Agents, record: layouts::Scratch) {
@@ -142,7 +142,7 @@ fn store_scratch(writer: &mut Writer, agents: &Agents, record: layouts::Scratch)
     let device = agents.node(agent);
     let payload =
         Allocation { start, end, correlation, address: 0, bytes, queue, flags, memory, level, device };
-    writer.event(Head::amd(Kind::Allocation, action as u8), words_of(&payload));
+    writer.event_with_last_stamp(Head::amd(Kind::Allocation, action as u8), words_of(&payload));
 }
 
 fn migration(agents: &Agents, record: layouts::Migration) -> (i32, PagingKind, Paging) {

@@ -45,6 +45,7 @@ pub unsafe extern "C" fn on_records(
     let mut work = 0;
     modules::with_symbols(|symbols| {
         thread::write(count as u64, |writer| {
+            writer.renew_stamp();
             for header in headers.filter(|header| header.category == TRACING_CATEGORY) {
                 if let Some(&kind @ (.., shape)) = tracer.shapes.iter().find(|known| known.0 == header.kind) {
                     work += u64::from(matches!(shape, Shape::Dispatch | Shape::Copy));

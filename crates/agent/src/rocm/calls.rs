@@ -174,6 +174,7 @@ pub unsafe extern "C" fn on_call(callback: Callback, stored: *mut u64, table: *c
                     writer.put_named(Head::new(Kind::Library, 0), table.name, &[]);
                 }
                 *stored = writer.named_event(head, function.name, &[callback.correlation]).into();
+                destination.open_calls += u32::from(*stored != 0 && callback.phase == ENTER);
             }
         });
         return;
@@ -188,6 +189,7 @@ pub unsafe extern "C" fn on_call(callback: Callback, stored: *mut u64, table: *c
         if function.role != Role::Plain {
             destination.graph = 0;
         }
+        destination.open_calls = destination.open_calls.saturating_sub(*stored as u32);
         if *stored != 0 && writer.ready() {
             writer.close(
                 Head::amd(Kind::CallExit, result_at.is_some_and(failed).into()),
@@ -235,9 +237,12 @@ pub unsafe extern "C" fn on_enqueue(
     let ticket = thread::with(0, |Thread { destination, writer, .. }| {
         if writer.ready() {
             let small = if is_work { AMD | EXPECTS_WORK } else { AMD };
-            writer.put(Head { small, ..Head::new(Kind::Enqueue, 0) }, &[correlation]);
+            if destination.open_calls == 0 {
+                writer.renew_stamp();
+            }
+            writer.put_with_last_stamp(Head { small, ..Head::new(Kind::Enqueue, 0) }, &[correlation]);
         }
-        let Destination { stream, graph, next_node: node } = *destination;
+        let Destination { stream, graph, next_node: node, .. } = *destination;
         destination.next_node = node.wrapping_add(is_work.into());
         Ticket { stream, graph, node }.pack()
     });

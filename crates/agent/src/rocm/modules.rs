@@ -22,9 +22,12 @@ pub struct Symbols {
     waiting: BTreeMap<u64, (Symbol, Box<[u8]>)>,
     /// With the time of each unloading, oldest first.
     unloaded: Vec<(u64, u64)>,
+    /// Some that have been stored, each at its id's place. It spares most dispatches the search.
+    stored: [u64; 1024],
 }
 
-static SYMBOLS: Mutex<Symbols> = Mutex::new(Symbols { waiting: BTreeMap::new(), unloaded: Vec::new() });
+static SYMBOLS: Mutex<Symbols> =
+    Mutex::new(Symbols { waiting: BTreeMap::new(), unloaded: Vec::new(), stored: [0; 1024] });
 
 pub fn with_symbols(job: impl FnOnce(&mut Symbols)) {
     if let Ok(mut symbols) = SYMBOLS.lock() {
@@ -36,16 +39,20 @@ impl Symbols {
     /// Makes sure that the collector knows the kernel.
     #[inline(always)]
     pub fn introduce(&mut self, id: u64, writer: &mut Writer) {
-        if let Some((symbol, name)) = self.waiting.get(&id)
-            && writer.put_named(Head::amd(Kind::Symbol, 0), Text::new(name), words_of(symbol))
-        {
+        let place = id as usize % self.stored.len();
+        let Some(stored) = self.stored.get_mut(place).filter(|stored| **stored != id) else { return };
+        let store = |(symbol, name): &(Symbol, Box<[u8]>)| {
+            writer.put_named(Head::amd(Kind::Symbol, 0), Text::new(name), words_of(symbol))
+        };
+        if self.waiting.get(&id).is_none_or(store) {
             self.waiting.remove(&id);
+            *stored = id;
         }
     }
 }
 
 pub fn forget_unloaded() {
-    with_symbols(|Symbols { waiting, unloaded }| {
+    with_symbols(|Symbols { waiting, unloaded, .. }| {
         let now = boot_time_ns();
         let old = unloaded.partition_point(|(_, when)| when + UNLOAD_GRACE_NS < now);
         unloaded.drain(..old).for_each(|(id, _)| _ = waiting.remove(&id));

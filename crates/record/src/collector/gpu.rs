@@ -149,15 +149,10 @@ impl Gpu {
         }
         let reported = Span { start, end: self.clock.convert(raw.end).max(start) };
 
-        let (process, device) = (self.process, self.devices.id(raw.device, sink));
-        let stream = self.streams.entry((raw.device, raw.stream, raw.queue)).or_insert_with(|| StreamState {
-            id: sink.stream(Stream {
-                process,
-                device,
-                number: raw.stream,
-                queue: self.is_amd.then_some(raw.queue),
-            }),
-            moved: Default::default(),
+        let stream = self.streams.entry((raw.device, raw.stream, raw.queue)).or_insert_with(|| {
+            let (device, queue) = (self.devices.id(raw.device, sink), self.is_amd.then_some(raw.queue));
+            let id = sink.stream(Stream { process: self.process, device, number: raw.stream, queue });
+            StreamState { id, moved: Default::default() }
         });
         let (was, is) = stream.moved;
         let earliest = launched.plus(1).max(if start >= was.end { is.end } else { Timestamp(0) });

@@ -60,11 +60,11 @@ impl Modules {
 
     pub fn kernel(&mut self, dispatch: &record::Dispatch, work: Work, sink: &mut Sink) -> Kernel {
         let &record::Dispatch { symbol, number, work_items, block, shared_bytes, local_bytes, .. } = dispatch;
-        if !self.symbols.contains_key(&symbol) {
+        let known = self.symbols.get(&symbol).copied().unwrap_or_else(|| {
             let name = sink.name(&format!("(kernel {symbol})"));
             self.define_symbol(record::Symbol { id: symbol, ..Default::default() }, name, sink);
-        }
-        let known = self.symbols[&symbol];
+            self.symbols[&symbol]
+        });
         let grid = [0, 1, 2].map(|axis| work_items[axis].div_ceil(block[axis].max(1)));
         let missing_threads =
             [0, 1, 2].map(|axis| grid[axis].wrapping_mul(block[axis]).wrapping_sub(work_items[axis]) as u16);

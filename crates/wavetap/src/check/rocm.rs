@@ -24,6 +24,10 @@ fn root() -> PathBuf {
 }
 
 pub(super) fn check(found: &mut Checks) -> Result<()> {
+    // A machine that has only NVIDIA's GPUs lacks nothing.
+    if !found.gpus.is_empty() && !Path::new("/dev/kfd").exists() && driver_gpus().is_empty() {
+        return Ok(());
+    }
     let trial = Trial::record("probe-rocm", "kernel,copy,hip")?;
     let release = fs::read_to_string(root().join(".info/version")).ok();
     let release = release.map(|version| format!("ROCm {} ({})", version.trim(), root().display()));
