@@ -9,19 +9,19 @@ PERFETTO = ["-f", "perfetto"]
 ARROWS = "flow join slice a on a.id = slice_out join slice b on b.id = slice_in"
 
 
-@pytest.mark.parametrize("name", ["v1-cuda.wtap", "v1-pytorch.wtap", ""])
+@pytest.mark.parametrize("name", ["v1-cuda.wtap", "v1-pytorch.wtap", "v2-hip.wtap", ""])
 def test_real_recordings_give_our_totals(tmp_path, name):
     report = Recording(FIXTURES / name).report
     trace = wavetap("convert", FIXTURES / name, "-o", tmp_path, *PERFETTO).stdout.strip()
-    expected = {}
-    for section, category in [
-        ("kernels", "kernel"),
-        ("copies", "copy"),
-        ("memsets", "memset"),
-        ("api", "cuda_%"),
+    expected, calls = {}, "substr(category, 1, 4) in ('cuda', 'hip_', 'hsa_')"
+    for section, condition in [
+        ("kernels", "category = 'kernel'"),
+        ("copies", "category = 'copy'"),
+        ("memsets", "category = 'memset'"),
+        ("api", calls),
     ]:
-        expected[f"select count(*) from slice where category like '{category}'"] = report[section]["count"]
-        expected[f"select sum(dur) from slice where category like '{category}'"] = report[section]["total_ns"]
+        expected[f"select count(*) from slice where {condition}"] = report[section]["count"]
+        expected[f"select ifnull(sum(dur), 0) from slice where {condition}"] = report[section]["total_ns"]
     ranges, top = (
         sum(row["total_ns"] for row in report["markers"]["by_name"]),
         report["kernels"]["by_name"][0],
@@ -39,9 +39,7 @@ def test_real_recordings_give_our_totals(tmp_path, name):
         "select count(*) from slice join process_track t on t.id = track_id "
         "where t.name like 'GPU % stream %'": work,
         "select count(*) from slice join thread_track t on t.id = track_id join thread using (utid) "
-        "join process p using (upid) where category like 'cuda_%' and p.name is not null": report["api"][
-            "count"
-        ],
+        f"join process p using (upid) where {calls} and p.name is not null": report["api"]["count"],
     }
     assert dict(zip(expected, ask(trace, *expected))) == expected
 

@@ -80,7 +80,10 @@ def test_totals_are_the_reports(converted):
     totals = database.execute("select count(*), total(duration), total(size) from memory_copies").fetchone()
     assert totals == (copies["count"], copies["total_ns"], copies["bytes"])
     assert (
-        one(database, "select sum(duration) from regions where category like 'CUDA%'")
+        one(
+            database,
+            "select sum(duration) from regions where substr(category, 1, 3) in ('CUD', 'HIP', 'HSA')",
+        )
         == report["api"]["total_ns"]
     )
     assert (

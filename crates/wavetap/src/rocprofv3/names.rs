@@ -184,3 +184,29 @@ impl Names {
 fn cut(text: &str) -> String {
     text.char_indices().take_while(|(at, _)| *at < MAX_VALUE_BYTES).map(|(_, letter)| letter).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn what_a_process_supplies_is_never_expanded_and_makes_no_folder(
+            template in r"(%(argv|args|argt|tag|arg[0-3]|env\{A\})%|[a-g_.-]){1,6}",
+            command in prop::collection::vec("(%pid%|[/. é]|\\PC){0,200}", 1..3),
+            value in "(%pid%|[/. é]){0,9}",
+        ) {
+            let options = Options { output_file: Some(format!("x{template}")), ..Options::default() };
+            let names = Names::new(&options, None, Ranks::new(&options).unwrap(), 1).unwrap();
+            let process = Process { command, variables: [("A".into(), value)].into(), ..Process::default() };
+            let name = names.destination(&process);
+            prop_assert_eq!(&name.folder, Path::new("."));
+            prop_assert_eq!(name, names.destination(&Process { pid: 7, ..process }));
+        }
+    }
+}

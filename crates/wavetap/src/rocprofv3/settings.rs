@@ -176,3 +176,27 @@ fn sdk_variables(options: &Options) -> Result<Vec<(OsString, OsString)>> {
     let search = ("LD_LIBRARY_PATH".into(), search.join(OsStr::new(":")));
     Ok(vec![sdk(found_in(&folder).unwrap_or(folder.join(&names[0]))), search])
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_period_is_exact(delay in 0u64..1_000_000, length in 1u64..1_000_000, count in 1u64.., unit in 0..4usize) {
+            let (found, unit) = (period(&format!("{delay}:{length}:{count}"), UNITS[unit].1).unwrap(), UNITS[unit].1);
+            let expected = [delay, length].map(|time| Duration::from_nanos(time * unit));
+            prop_assert_eq!(([found.delay, found.length], found.count), (expected, count));
+        }
+
+        #[test]
+        fn any_text_gives_a_period_with_a_length_or_an_error(text in "([0-9]{0,25}|-1|nan|inf|1e400|\\.5|:){0,7}") {
+            prop_assert!(period(&text, 1_000).ok().is_none_or(|period| !period.length.is_zero() && period.count > 0));
+        }
+    }
+}
