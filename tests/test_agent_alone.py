@@ -78,7 +78,16 @@ def test_a_shells_children_share_its_recording(preloaded, rocm, tmp_path):
 
 
 def test_a_program_with_no_events_leaves_nothing(preloaded, tmp_path):
-    assert (preloaded("true", **KERNELS), preloaded("true"), names(tmp_path)) == ("", "", [])
+    assert (preloaded("true", ROCPROF_KERNEL_TRACE="1"), preloaded("true"), [*tmp_path.iterdir()]) == (
+        "",
+        "",
+        [],
+    )
+
+
+def test_a_later_command_finds_the_files_where_they_were(preloaded, rocm):
+    preloaded(rocm, "launches", 2, ROCPROF_OUTPUT_FORMAT="csv", **KERNELS)
+    assert preloaded("grep", "-c", "tick", "out_kernel_trace.csv", **KERNELS) == "2\n"
 
 
 def test_a_wrong_variable_is_named_and_the_program_runs(preloaded, rocm, tmp_path):

@@ -176,7 +176,15 @@ def test_roctx_counts_once_however_it_is_found(record, rocm):
 
 @pytest.mark.parametrize(
     ("ending", "status", "lost"),
-    [("_exit", 0, 0), ("exec", 0, 0), ("killed", -signal.SIGKILL, 0), ("dropped", 0, 1), ("stuck", 0, 1)],
+    [
+        ("_exit", 0, 0),
+        ("exec", 0, 0),
+        ("abort", -signal.SIGABRT, 0),
+        ("raise", -signal.SIGTERM, 0),
+        ("killed", -signal.SIGKILL, 0),
+        ("dropped", 0, 1),
+        ("stuck", 0, 1),
+    ],
 )
 def test_work_survives_the_end_or_is_counted(record, rocm, ending, status, lost):
     recording = record(rocm, "ends", ending, status=status)
@@ -187,6 +195,7 @@ def test_a_forked_child_has_its_own_work_and_not_its_parents(record, rocm):
     recording = record(rocm, "forks", 2)
     assert (recording.calls("kernels"), recording.lost) == ({"parent": 1, "child": 2}, 0)
     assert recording.one("select count(distinct pid) from kernels") == 3
+    assert recording.stdout == "buffered, exit 3\n"
 
 
 def test_many_launches_lose_nothing(record, rocm):

@@ -196,7 +196,8 @@ def test_summaries(rocprofv3, rocm, tmp_path):
 @pytest.mark.parametrize(
     ("options", "kernels"),
     [
-        ([], 1 + 2 + 4),
+        ([], 31),
+        (["--marker-trace"], 1 + 2 + 4),
         (["--selected-regions"], 2 + 4),
         (["--selected-regions", "--selected-regions-ref-count"], 2 + 4 + 8),
         (["-P", "0:100:1"], 31),
@@ -317,6 +318,84 @@ def test_a_second_run_sets_aside_only_its_namesakes(rocprofv3, rocm, tmp_path):
     }
 
 
+def test_a_name_that_is_in_use_stops_no_program(rocprofv3, rocm, markers, tmp_path):
+    script = f"{markers} flood 1; read line"
+    command = words(EXECUTABLE, "rocprofv3", "--marker-trace", "-o", "out", "--", "sh", "-c", script)
+    with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL):
+        wait_until((tmp_path / "out.wtap").exists)
+        assert "named out-2" in rocprofv3("--kernel-trace", "-o", "out", "--", rocm, "launches", 2).stderr
+    assert [kernel_count(tmp_path / f"{name}_results.db") for name in ["out", "out-2"]] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"SLURM_PROCID": "0", "PMIX_NAMESPACE": "job"}], ids=["wrapped", "sbatch"]
+)
+def test_ranks_whose_launcher_misleads_still_share(rocm, tmp_path, more):
+    name = "out%rank%" if more else "out0"
+    script = f"{EXECUTABLE} rocprofv3 --kernel-trace -o {name} -- {rocm} steady; exit $?"
+    ranks = [
+        subprocess.Popen(
+            ["sh", "-c", script], cwd=tmp_path, env={**os.environ, "OMPI_COMM_WORLD_RANK": rank, **more}
+        )
+        for rank in "01"
+    ]
+    assert [rank.wait() for rank in ranks] == [0, 0] and kernel_count(tmp_path / "out0_results.db") == 300
+
+
+def test_the_folder_is_made_only_for_events_but_checked_first(rocprofv3, tmp_path):
+    assert "No GPU work" in rocprofv3("--kernel-trace", "-d", "out", "--", "mkdir", "out").stderr
+    (tmp_path / "file").touch()
+    result = rocprofv3("--kernel-trace", "-d", "file/out", "--", "touch", "ran", status=1)
+    assert "cannot record into file/out" in result.stderr and names(tmp_path) == ["file"]
+
+
+def test_no_process_overwrites_an_earlier_runs_files(rocprofv3, rocm, tmp_path):
+    for count in [1, 2]:
+        script = f"{rocm} launches {count}; {rocm} named {count}"
+        rocprofv3("--kernel-trace", "-f", "csv", "-o", "%arg1%", "--", "sh", "-c", script)
+    assert sorted(column(path, "Kernel_Name") for path in tmp_path.rglob("named_kernel_trace.csv")) == [
+        ["1"],
+        ["2"],
+    ]
+    (tmp_path / "out_notes.txt").write_text("mine")
+    result = rocprofv3(
+        "--kernel-trace", "-S", "--summary-output-file", "notes", "-o", "out", "--", rocm, "launches", 1
+    )
+    assert "no profiler wrote it" in result.stderr and (tmp_path / "out_notes.txt").read_text() == "mine"
+
+
+def test_a_bundle_also_writes_the_database(rocprofv3, rocm, tmp_path):
+    rocprofv3("-r", *CSV, "--", rocm, "launches", 2)
+    assert kernel_count(tmp_path / "out_results.db") == 2
+
+
+def test_wait_children(rocprofv3, rocm, tmp_path):
+    rocprofv3(
+        "--kernel-trace",
+        "--wait-children",
+        "-o",
+        "out",
+        "--",
+        "sh",
+        "-c",
+        f"(sleep 2.5; {rocm} launches 2) &",
+    )
+    assert kernel_count(tmp_path / "out_results.db") == 2
+
+
+def test_with_no_call_traced_a_kernel_has_its_ranges_id(rocprofv3, rocm, tmp_path):
+    rocprofv3(
+        "--kernel-trace", "--marker-trace", "-f", "csv", "pftrace", "-o", "out", "--", rocm, "every_kind"
+    )
+    ranges = {row["Correlation_Id"]: row["Function"] for row in rows(tmp_path / "out_marker_api_trace.csv")}
+    assert [ranges[id] for id in column(tmp_path / "out_kernel_trace.csv", "Correlation_Id")] == [
+        "step",
+        "inner",
+        "step",
+    ]
+    assert len(ranges) == 4 and ask(tmp_path / "out_results.pftrace", "select count(*) from flow") == [0]
+
+
 JOBS = {
     "jobs.json": '\ufeff{"jobs": [{"kernel_trace": true, "truncate_kernels": true, "pmc": []},\r\n'
     '{"Hip-Trace": "on", "output_format": ["CSV"], "output_directory": "other"}]}',
@@ -345,12 +424,19 @@ def test_one_job_has_no_folder_and_a_failure_ends_the_jobs(rocprofv3, rocm, tmp_
 def test_sigterm_reaches_a_job_and_ends_the_rest(tmp_path):
     (tmp_path / "jobs.json").write_text(json.dumps({"jobs": [{"marker_trace": True}] * 2}))
     command = words(
-        EXECUTABLE, "rocprofv3", "-i", "jobs.json", "--", "sh", "-c", "touch started; exec sleep 100"
+        EXECUTABLE,
+        "rocprofv3",
+        "-i",
+        "jobs.json",
+        "--",
+        "sh",
+        "-c",
+        "test -e started && touch again; touch started; exec sleep 100",
     )
     process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
     wait_until((tmp_path / "started").exists)
     process.terminate()
-    assert process.wait(timeout=30) == -signal.SIGTERM and not (tmp_path / "pass_2").exists()
+    assert process.wait(timeout=30) == -signal.SIGTERM and not (tmp_path / "again").exists()
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from __future__ import annotations
 from ._api import (
     getThreadId,
     mark,
+    nameHipDevice,
     nameOsThread,
     profilerPause,
     profilerResume,
@@ -31,6 +32,7 @@ __all__ = [
     "RoctxRange",
     "getThreadId",
     "mark",
+    "nameHipDevice",
     "nameOsThread",
     "profilerPause",
     "profilerResume",

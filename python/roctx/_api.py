@@ -53,12 +53,17 @@ def rangeStart(msg: object) -> int:
     return _start(encode(msg))
 
 
-def rangeStop(id: int) -> None:
+def rangeStop(id: int = 0) -> None:
     _stop(ctypes.c_uint64(id))
 
 
 def nameOsThread(name: object) -> int:
     return _name_thread(encode(name))
+
+
+def nameHipDevice(name: object, device_id: int = 0) -> int:
+    """Accepted and ignored: devices keep their own names."""
+    return 0
 
 
 def getThreadId() -> int:

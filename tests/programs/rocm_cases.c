@@ -94,6 +94,8 @@ CASE(ends) {
   if (IS("stuck")) rocm_launch_that_never_ends();
   if (IS("killed")) usleep(600000), raise(SIGKILL);
   if (IS("failure")) exit(7);
+  if (IS("abort")) abort();
+  if (IS("raise")) raise(SIGTERM);
 }
 
 // ROCm lets a child use the GPU only if its parent has not, though the SDK has started by then.
@@ -104,8 +106,9 @@ CASE(forks) {
     wait(NULL);
   }
   rocm_launch(rocm_load("parent.kd"), 64, 0, 100);
-  if (!fork()) exit(0);
-  wait(NULL);
+  int status;
+  if (!fork()) printf("buffered, "), exit(3);
+  wait(&status), printf("exit %d\n", WEXITSTATUS(status));
 }
 
 CASE(variable) { puts(getenv(argument) ?: ""); }

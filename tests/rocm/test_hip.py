@@ -116,7 +116,9 @@ def test_roctx_counts_once_however_it_is_found(record, cases):
     assert recording.sql("select region from kernels where name = 'tick'") == [("linked",)]
 
 
-@pytest.mark.parametrize(("case", "status"), [("fork", 0), ("_exit", 0), ("killed", -signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("case", "status"), [("fork", 0), ("late-fork", 0), ("_exit", 0), ("killed", -signal.SIGKILL)]
+)
 def test_other_ways_to_start_and_end(record, cases, case, status):
     recording = record(cases, case, status=status)
     assert (own_kernels(recording), recording.lost) == ({"tick": 4}, 0)

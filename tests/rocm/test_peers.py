@@ -140,3 +140,16 @@ def test_amds_analysis_script_reads_our_database(database):
     result = execute(sys.executable, script, database)
     assert result.returncode == 0, result.stderr
     assert all(part in result.stdout for part in ["demo::scale", "hipLaunchKernel", "upload"])
+
+
+@pytest.mark.usefixtures("both")
+@pytest.mark.parametrize(
+    "options", ["--kernel-trace", "--kernel-trace --marker-trace", "-r --selected-regions"]
+)
+def test_pauses_leave_the_same_kernels(cases, tmp_path, options):
+    for tool, name in [([EXECUTABLE, "rocprofv3"], "ours"), (["rocprofv3"], "theirs")]:
+        execute(*tool, *options.split(), "-f", "csv", "-o", name, "--", cases, "regions", cwd=tmp_path)
+    ours, theirs = (
+        column(tmp_path / f"{name}_kernel_trace.csv", "Kernel_Name") for name in ["ours", "theirs"]
+    )
+    assert ours == theirs

@@ -24,8 +24,12 @@ type Spawn = unsafe extern "C" fn(
     Environment,
 ) -> c_int;
 
+const ENDING_SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGABRT];
+
 static EXIT: Hidden = Hidden::new(c"_exit");
 static KILL: Hidden = Hidden::new(c"kill");
+static RAISE: Hidden = Hidden::new(c"raise");
+static ABORT: Hidden = Hidden::new(c"abort");
 static EXECVE: Hidden = Hidden::new(c"execve");
 static EXECVPE: Hidden = Hidden::new(c"execvpe");
 static FEXECVE: Hidden = Hidden::new(c"fexecve");
@@ -43,7 +47,7 @@ static ON_UNLOAD: extern "C" fn() = note_exit;
 extern "C" fn on_load() {
     let _errno = KeepErrno::new();
     // Looked up now, since `dlsym` is not safe in a signal handler or after a fork.
-    for function in [&EXIT, &KILL, &EXECVE, &EXECVPE, &FEXECVE, &SPAWN, &SPAWNP] {
+    for function in [&EXIT, &KILL, &RAISE, &ABORT, &EXECVE, &EXECVPE, &FEXECVE, &SPAWN, &SPAWNP] {
         function.address();
     }
     thread::exit_key();
@@ -91,7 +95,7 @@ extern "C" fn _Exit(status: c_int) -> ! {
 /// Python, like a shell, ends after Ctrl-C by sending itself the signal, which skips `atexit`.
 #[unsafe(no_mangle)]
 extern "C" fn kill(pid: pid_t, signal: c_int) -> c_int {
-    if matches!(signal, libc::SIGINT | libc::SIGTERM) && pid as u32 == own_pid() {
+    if ENDING_SIGNALS.contains(&signal) && pid as u32 == own_pid() {
         flusher::drain();
     }
     // SAFETY: the type is `kill`'s.
@@ -99,6 +103,30 @@ extern "C" fn kill(pid: pid_t, signal: c_int) -> c_int {
         KILL.get::<unsafe extern "C" fn(pid_t, c_int) -> c_int>()
             .map_or_else(unsupported, |kill| kill(pid, signal))
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn raise(signal: c_int) -> c_int {
+    if ENDING_SIGNALS.contains(&signal) {
+        flusher::drain();
+    }
+    // SAFETY: the type is `raise`'s.
+    unsafe {
+        RAISE.get::<unsafe extern "C" fn(c_int) -> c_int>().map_or_else(unsupported, |raise| raise(signal))
+    }
+}
+
+/// An uncaught C++ exception ends here.
+#[unsafe(no_mangle)]
+extern "C" fn abort() -> ! {
+    flusher::drain();
+    // SAFETY: the type is `abort`'s.
+    unsafe {
+        if let Some(abort) = ABORT.get::<unsafe extern "C" fn() -> !>() {
+            abort()
+        }
+    }
+    _exit(128 + libc::SIGABRT)
 }
 
 unsafe fn exec(function: &Hidden, file: *const c_char, arguments: Arguments, given: Environment) -> c_int {

@@ -53,16 +53,18 @@ impl Destination {
         match name.strip_prefix(&self.stem).and_then(|rest| rest.strip_prefix('_')) {
             Some(rocpd::ENDING | perfetto::ENDING | otf2::ANCHOR) => true,
             Some(otf2::DEFINITIONS | otf2::FOLDER) => self.file(otf2::ANCHOR).exists(),
-            Some(ending @ (json::ENDING | config::ENDING)) => {
-                let mut start = String::new();
-                let _ =
-                    File::open(self.file(ending)).and_then(|file| file.take(40).read_to_string(&mut start));
-                start.contains(json::ROOT_KEY)
-            }
+            Some(ending @ (json::ENDING | config::ENDING)) => starts_with(&self.file(ending), json::ROOT_KEY),
             Some(ending) => csv::has_ending(ending),
             None => false,
         }
     }
+}
+
+/// Whether `text` is in the file's first few bytes.
+fn starts_with(path: &Path, text: &str) -> bool {
+    let mut start = Vec::new();
+    let _ = File::open(path).and_then(|file| file.take(40).read_to_end(&mut start));
+    String::from_utf8_lossy(&start).contains(text)
 }
 
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
@@ -136,7 +138,14 @@ impl Output {
             Ok((writer, draft))
         };
         let (writer, draft) = start().map_err(Error::writing(&shown))?;
-        Ok(Output { members, writer, draft, destination, bytes_lacking: style.minimum_bytes, shown })
+        Ok(Output {
+            members,
+            writer,
+            draft,
+            destination,
+            bytes_lacking: if format == Format::Config { 0 } else { style.minimum_bytes },
+            shown,
+        })
     }
 
     pub fn write(&mut self, catalog: &Catalog, events: &[Event]) -> Result<()> {
@@ -158,7 +167,8 @@ impl Output {
         let names: io::Result<BTreeSet<String>> = names();
         let names = names.map_err(Error::writing(&shown))?;
         let is_foreign = |name: &&String| {
-            !name.ends_with(".txt") && destination.folder.join(name).exists() && !destination.has_export(name)
+            let path = destination.folder.join(name);
+            path.exists() && !destination.has_export(name) && !starts_with(&path, summary::TITLE)
         };
         if let Some(name) = names.iter().find(is_foreign) {
             return Err(Error::Occupied(destination.folder.join(name)));

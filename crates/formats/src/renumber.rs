@@ -117,6 +117,7 @@ impl Renumbering {
     pub fn event(&self, event: &mut Event) -> Result<()> {
         match event {
             Event::Marker(marker) => {
+                marker.id.iter_mut().for_each(|id| self.call(id));
                 map(&self.threads, &mut marker.thread)?;
                 map(&self.names, &mut marker.name)?;
                 map_some(&self.names, &mut marker.domain)

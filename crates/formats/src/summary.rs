@@ -9,6 +9,7 @@ use crate::amd::{Statistics, Totals, Translator, scientific};
 use crate::output::{Members, Writer};
 use crate::{Destination, Style, SummaryStyle};
 
+pub const TITLE: &str = "ROCPROFV3";
 /// A longer name does not widen the other rows, since one can be megabytes long.
 const MAX_NAME_WIDTH: usize = 4096;
 
@@ -53,10 +54,8 @@ impl Summary {
         let headings: Vec<_> =
             headings.split(',').zip(widths).map(|(text, width)| format!("{text:^width$}")).collect();
         let rule = widths.map(|width| "-".repeat(width + 2)).join("|");
-        let mut text = format!(
-            "\n{indent}ROCPROFV3 {title}:\n\n{indent}| {} |\n{indent}|{rule}|\n",
-            headings.join(" | ")
-        );
+        let mut text =
+            format!("\n{indent}{TITLE} {title}:\n\n{indent}| {} |\n{indent}|{rule}|\n", headings.join(" | "));
         for (name, domain, totals) in rows {
             let [duration, min, max] =
                 [totals.sum, totals.min, totals.max].map(|time| time as f64 / unit_ns as f64);
@@ -99,8 +98,10 @@ impl Writer for Summary {
             text += &self.table("SUMMARY", &Vec::from_iter(&domains));
         }
         match &self.style.file {
-            Some(ending) => std::fs::write(self.destination.file(ending), text).map(|()| String::new()),
-            None => Ok(text),
+            Some(ending) if !text.is_empty() => {
+                std::fs::write(self.destination.file(ending), text).map(|()| String::new())
+            }
+            _ => Ok(text),
         }
     }
 }

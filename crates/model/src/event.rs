@@ -149,6 +149,8 @@ pub struct Marker {
     pub kind: MarkerKind,
     /// Still open when its thread or the recording ended.
     pub unfinished: bool,
+    /// If work has it for its call.
+    pub id: Option<CallId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -46,6 +46,15 @@ ids! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId(pub u64);
 
+impl CallId {
+    /// Set in the id of a range that stands in for a call, as the cause of work for which none was recorded.
+    pub const RANGE: u64 = 1 << 38;
+
+    pub fn is_range(self) -> bool {
+        self.0 & CallId::RANGE != 0
+    }
+}
+
 /// A list that only its own kind of id can index.
 #[derive(Clone, Debug)]
 pub struct IdList<I, T> {

@@ -1,11 +1,11 @@
 //! One recording of one command, from its start to the last block of the journal.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use wavetap_formats::Destination;
 use wavetap_model::{Exit, Host, NoteKind, Run, Span, Timestamp};
 use wavetap_wire::clock::{Clock, boot_time_ns};
 use wavetap_wire::{CHUNK_BYTES, Schedule, Session};
@@ -17,7 +17,7 @@ use crate::program::{self, Program, release_inherited_descriptors};
 use crate::signals::{Inherited, Signals, sleep_until_readable};
 use crate::stragglers::Stragglers;
 use crate::target::Target;
-use crate::{Error, Installation, Result, Settings, Siblings, Tail, job};
+use crate::{Error, Installation, Naming, Output, Result, Settings, Siblings, Tail, job};
 
 /// Between passes. The default buffer outlasts the longer pause at the fastest that a thread can emit.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
@@ -44,6 +44,7 @@ pub struct Recorder {
     warning: Option<String>,
     collector: Collector,
     journal: JournalFile,
+    naming: Option<Arc<Naming>>,
     tail: Tail,
 }
 
@@ -101,9 +102,9 @@ impl Recorder {
             socket: socket.to_str().unwrap_or_default(),
         };
 
-        let (writer, journal) = JournalFile::start(&settings.output, &run)?;
+        let (writer, journal) = JournalFile::start(&settings.output, &run, &installation.private_folder)?;
         let launch = || {
-            let tail = Tail::new(File::open(&journal.path).map_err(Error::trying_to("read the journal"))?);
+            let tail = Tail::new(journal.copy()?);
             let collector = Collector::new(writer, &run, &session)?;
             Ok((
                 tail,
@@ -111,8 +112,7 @@ impl Recorder {
                 launch(program::variables(&installation, &session, settings), signals.inherited)?,
             ))
         };
-        let (tail, mut collector, target) =
-            launch().inspect_err(|_: &Error| _ = fs::remove_file(&journal.path))?;
+        let (tail, mut collector, target) = launch().inspect_err(|_: &Error| journal.remove())?;
         release_inherited_descriptors();
         collector.expected_pid = Some(target.pid());
         let (session, wait_for_children) = (session.to_string(), settings.wait_for_children);
@@ -126,30 +126,28 @@ impl Recorder {
             warning: None,
             collector,
             journal,
+            naming: if let Output::Names(naming) = &settings.output { Some(naming.clone()) } else { None },
             tail,
         })
     }
 
-    pub fn pid(&self) -> u32 {
+    fn pid(&self) -> u32 {
         self.target.pid()
     }
 
-    pub fn journal(&self) -> &Path {
-        &self.journal.path
+    /// `None` until the first event, if the files are named after processes.
+    pub fn journal(&self) -> Option<&Path> {
+        self.journal.path.as_deref()
     }
 
-    /// For a name that depends on the program's pid.
-    pub fn rename_journal(&mut self, name: &Destination) -> Result<()> {
-        self.journal.rename(name, &self.run)
+    /// Whether the files are to be written only after `record`, from `siblings_if_last`.
+    pub fn shares_names(&self) -> bool {
+        self.naming.as_ref().is_some_and(|naming| naming.is_shared)
     }
 
-    /// After `record`: the journals of the ranks that share our name, unless one of them is still recording.
-    pub fn siblings_if_last(&self, name: &Destination) -> Result<Option<Siblings>> {
-        self.journal.siblings_if_last(name, &self.run)
-    }
-
-    pub fn saw_events(&self) -> bool {
-        self.collector.saw_events()
+    pub fn siblings_if_last(&self) -> Result<Option<Siblings>> {
+        let shared = self.naming.as_ref().filter(|naming| naming.is_shared);
+        shared.map_or(Ok(None), |naming| naming.siblings_if_last(&self.journal, &self.run))
     }
 
     /// A reader at the start of the journal.
@@ -250,11 +248,26 @@ impl Recorder {
     }
 
     fn save(&mut self, observer: &mut dyn Observer, saved: &mut u64) -> Result<()> {
+        self.name_journal(observer)?;
         let journal = self.collector.journal();
         *saved = journal.save().or_else(|_| {
             observer.free_space();
             journal.save()
         })?;
+        Ok(())
+    }
+
+    fn name_journal(&mut self, observer: &mut dyn Observer) -> Result<()> {
+        if let (None, Some(naming), Some(process)) =
+            (&self.journal.path, &self.naming, self.collector.first_with_events())
+        {
+            let (journal, remark) = naming.claim(process, &self.run)?;
+            remark.into_iter().for_each(|remark| observer.tell(&remark));
+            let path = journal.path.clone().unwrap_or_default();
+            self.collector.journal().move_to(journal.copy()?, &path).inspect_err(|_| journal.remove())?;
+            self.tail.move_to(journal.copy()?);
+            self.journal = journal;
+        }
         Ok(())
     }
 

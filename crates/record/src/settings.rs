@@ -17,7 +17,7 @@ impl Period {
     pub const ALWAYS: Period = Period { delay: Duration::ZERO, length: Duration::MAX, count: 1 };
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Settings {
     /// The program and its arguments; never empty.
     pub command: Vec<OsString>,

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, RwLock};
 
 #[derive(Default)]
 struct Length {
@@ -12,7 +12,7 @@ struct Length {
 }
 
 struct Shared {
-    file: File,
+    file: RwLock<File>,
     length: Mutex<Length>,
     grown: Condvar,
 }
@@ -27,7 +27,11 @@ pub struct Tail {
 impl Tail {
     pub(crate) fn new(file: File) -> Tail {
         Tail {
-            shared: Arc::new(Shared { file, length: Mutex::default(), grown: Condvar::new() }),
+            shared: Arc::new(Shared {
+                file: RwLock::new(file),
+                length: Mutex::default(),
+                grown: Condvar::new(),
+            }),
             position: 0,
         }
     }
@@ -35,6 +39,11 @@ impl Tail {
     /// How much of the journal readers may see so far.
     pub fn length(&self) -> u64 {
         self.shared.length.lock().unwrap_or_else(PoisonError::into_inner).bytes
+    }
+
+    /// `file` has the same bytes as the one before.
+    pub(crate) fn move_to(&self, file: File) {
+        *self.shared.file.write().unwrap_or_else(PoisonError::into_inner) = file;
     }
 
     pub(crate) fn publish(&self, bytes: u64, is_final: bool) {
@@ -50,7 +59,8 @@ impl Read for Tail {
             self.shared.grown.wait_while(length, |length| length.bytes <= self.position && !length.is_final);
         let available = waited.unwrap_or_else(PoisonError::into_inner).bytes - self.position;
         let wanted = buffer.len().min(available as usize);
-        let count = self.shared.file.read_at(&mut buffer[..wanted], self.position)?;
+        let file = self.shared.file.read().unwrap_or_else(PoisonError::into_inner);
+        let count = file.read_at(&mut buffer[..wanted], self.position)?;
         self.position += count as u64;
         Ok(count)
     }

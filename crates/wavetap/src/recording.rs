@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use wavetap_formats::{Destination, Format, Recording, Result, Routing, Style};
+use wavetap_formats::{Format, Recording, Result, Routing, Style};
 use wavetap_record::{Observer, Recorder};
 use wavetap_report::TextOptions;
 
@@ -18,12 +18,10 @@ pub struct Plan {
     formats: Vec<Format>,
     style: Style,
     routing: Routing,
-    /// The name that other ranks may have too. The last of them to end writes the files for all.
-    pub shared_name: Option<Destination>,
     /// Only warnings and errors are printed.
     pub quiet: bool,
-    /// A recording with no events is removed without a word.
-    pub drop_if_empty: bool,
+    /// So too if nothing was recorded.
+    pub quiet_if_empty: bool,
 }
 
 struct Drafts(Vec<Draft>);
@@ -40,7 +38,7 @@ impl Observer for Drafts {
 
 impl Plan {
     pub fn new(formats: Vec<Format>, style: Style, routing: Routing) -> Plan {
-        Plan { formats, style, routing, shared_name: None, quiet: false, drop_if_empty: false }
+        Plan { formats, style, routing, quiet: false, quiet_if_empty: false }
     }
 
     fn export(
@@ -58,24 +56,19 @@ impl Plan {
 /// Gives the text of the formats that are printed. Failures are told and no more, since the exit status belongs
 /// to the program.
 pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> String {
-    let (journal, tail) = (recorder.journal().to_owned(), recorder.tail());
-    let path = journal.clone();
+    let (path, tail) = (recorder.journal().unwrap_or("The journal".as_ref()).to_owned(), recorder.tail());
     let follow = move || Recording::from_reader(&path, Box::new(tail.clone()));
     let analysis = followers::analyze(follow.clone());
     let (mut exports, mut drafts) =
-        if plan.shared_name.is_none() { plan.export(follow) } else { (vec![], Drafts(vec![])) };
+        if recorder.shares_names() { (vec![], Drafts(vec![])) } else { plan.export(follow) };
 
     if let Err(error) = recorder.record(&mut drafts) {
         say(&format!("{error}. The recording stops here, and the program runs on unprofiled."));
     }
 
     let (total, mut interrupted) = (recorder.tail().length(), false);
-    let is_dropped = plan.drop_if_empty && !recorder.saw_events();
-    if is_dropped {
-        let _ = std::fs::remove_file(&journal);
-    }
-    let siblings = plan.shared_name.as_ref().map(|name| recorder.siblings_if_last(name));
-    let siblings = siblings.and_then(|found| found.inspect_err(|error| say(&error.to_string())).ok()?);
+    let journal = recorder.journal().map(PathBuf::from);
+    let siblings = recorder.siblings_if_last().inspect_err(|error| say(&error.to_string())).ok().flatten();
     let mut to_read = total;
     if let Some(journals) = siblings.as_ref().map(|siblings| siblings.journals.clone()) {
         to_read = total_bytes(&journals);
@@ -86,7 +79,7 @@ pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> String {
         interrupted
     };
     match analysis.wait("Analysing", total, &mut give_up) {
-        Some(Ok(report)) if plan.quiet || is_dropped => {
+        Some(Ok(report)) if plan.quiet || (plan.quiet_if_empty && journal.is_none()) => {
             report.notes.iter().filter(|note| note.kind.is_warning()).for_each(|note| say(&note.text));
         }
         Some(Ok(report)) => {
@@ -96,7 +89,7 @@ pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> String {
         None => {}
     }
 
-    let (mut files, mut text, mut is_whole) = (vec![journal.clone()], String::new(), true);
+    let (mut files, mut text, mut is_whole) = (Vec::from_iter(journal.clone()), String::new(), true);
     for export in exports {
         match export.wait("Writing (Ctrl-C skips this)", to_read, &mut give_up) {
             Some(Ok(Exported { written: Some(written), .. })) => {
@@ -110,7 +103,7 @@ pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> String {
         }
     }
     drafts.free_space();
-    if !is_dropped {
+    if journal.is_some() {
         tell_of_files(&files, is_whole, plan.quiet);
     }
     text

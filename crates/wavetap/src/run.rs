@@ -15,7 +15,7 @@ use crate::recording::{Plan, record_and_report};
 pub fn run(options: cli::Run) -> Result<()> {
     let formats = cli::formats(&options.format);
     let mut recorder = Recorder::start(&settings(options))?;
-    let routing = Routing::One(Destination::beside(recorder.journal()));
+    let routing = Routing::One(Destination::beside(recorder.journal().unwrap_or(Path::new(""))));
     record_and_report(&mut recorder, &Plan::new(formats, Style::default(), routing));
     exit_as(recorder.wait_for_exit())
 }

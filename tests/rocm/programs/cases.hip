@@ -120,11 +120,12 @@ int main(int, char **words) {
   if (name == "threads") threads();
   if (name == "roctx") roctx_by_dlsym();
   if (name == "spill") spills<<<1, 1>>>(count, 5);
-  if (name == "fork" || name == "_exit" || name == "killed") ticks(4);
+  if (name == "fork" || name == "late-fork" || name == "_exit" || name == "killed") ticks(4);
   if (name == "failure") tick<<<1, 5000>>>(count), ticks(1);
   if (name == "regions") ticks(1), roctxProfilerResume(0), ticks(2), roctxProfilerPause(0), ticks(4);
   CHECK(hipDeviceSynchronize());
   printf("count=%d\n", *count);
+  if (int status; name == "late-fork" && fork()) return wait(&status), status != 0;
   if (name == "_exit") _exit(0);
   if (name == "killed") sleep(1), raise(SIGKILL);
 }

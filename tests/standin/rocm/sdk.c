@@ -43,7 +43,7 @@ static Service callbacks[KINDS], buffered[KINDS];
 static _Atomic int started[8];
 static _Atomic uint64_t last_id;
 static __thread uint64_t open_call, thread_id;
-static int contexts, configuring;
+static int contexts, configuring, launching_process;
 static int (*request_id)(uint64_t, uint64_t, uint32_t, int32_t, uint64_t, uint64_t *, void *);
 static struct {
   pthread_mutex_t lock;
@@ -153,6 +153,7 @@ static void call(Call *call, int phase) {
 
 static int enqueue(int kind, uint64_t ids[2]) {
   if (!started[buffered[kind].context]) return 0;
+  if (!launching_process) launching_process = getpid();
   ids[0] = open_call ?: ++last_id, ids[1] = 0;
   if (request_id) request_id(thread(), buffered[kind].context, kind == ALLOCATION ? 15 : kind, 1, ids[0], &ids[1], NULL);
   return 1;
@@ -178,7 +179,12 @@ static int operation(int kind, const char *name) {
   return found;
 }
 
-static void finalize(void) { tool->finalize(tool->data), memset(started, 0, sizeof started); }
+// 1.3 hangs here in a child whose parent has launched work.
+static void finalize(void) {
+  if (version() >= 10300 && launching_process && launching_process != getpid()) abort();
+  tool->finalize(tool->data), memset(started, 0, sizeof started);
+}
+
 static void lock(void) { pthread_mutex_lock(&buffer.lock); }
 static void unlock(void) { pthread_mutex_unlock(&buffer.lock), thread_id = 0; }
 

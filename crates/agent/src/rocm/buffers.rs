@@ -22,6 +22,10 @@ pub fn note_enqueued() {
     ENQUEUED.fetch_add(1, Relaxed);
 }
 
+pub fn any_enqueued() -> bool {
+    ENQUEUED.load(Relaxed) > 0
+}
+
 pub fn reported() -> u64 {
     REPORTED.load(Relaxed)
 }

@@ -8,6 +8,7 @@ mod agents;
 mod buffers;
 mod calls;
 mod flusher;
+mod forks;
 mod handover;
 mod kfd;
 mod layouts;
@@ -53,6 +54,7 @@ unsafe extern "C" fn rocprofiler_configure(
     // SAFETY: from 1.0 on, this is null or a `rocprofiler_client_id_t` that the tool may name.
     unsafe { client.as_mut() }.into_iter().for_each(|client| client.name = c"wavetap".as_ptr());
     library::note_version(version);
+    forks::protect(version);
     Some(&TOOL)
 }
 

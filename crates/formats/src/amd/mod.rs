@@ -59,7 +59,8 @@ impl Translator {
     pub fn record(&mut self, event: &Event, catalog: &Catalog) -> Record {
         self.agents.follow(catalog);
         let (thread, call) = match *event {
-            Event::Marker(Marker { thread, .. }) | Event::Paging(Paging { thread, .. }) => (thread, None),
+            Event::Marker(Marker { thread, id, .. }) => (thread, id),
+            Event::Paging(Paging { thread, .. }) => (thread, None),
             Event::Call(Call { thread, id, .. }) => (thread, Some(id)),
             Event::Allocation(Allocation { origin, .. })
             | Event::Kernel(Kernel { work: Work { origin, .. }, .. })
@@ -76,7 +77,7 @@ impl Translator {
                 self.dispatches += 1;
                 record.dispatch = kernel.dispatch.map_or(self.dispatches, |dispatch| dispatch.number);
                 record.kernel = self.kernels.id(kernel, catalog);
-                let range = catalog.range_of(&kernel.work.origin).filter(|_| self.rename_kernels);
+                let range = self.rename_kernels.then(|| new_name(kernel, catalog)).flatten();
                 record.name = range.map_or(Label::Kernel(record.kernel), Label::Name);
             }
             _ => {}
@@ -96,6 +97,11 @@ impl Translator {
             Label::Kernel(id) => &self.kernels.get(id).formatted,
         }
     }
+}
+
+/// What `--kernel-rename` calls it.
+pub fn new_name(kernel: &Kernel, catalog: &Catalog) -> Option<NameId> {
+    catalog.range_of(&kernel.work.origin).filter(|range| !catalog.name(*range).is_empty())
 }
 
 /// On NVIDIA a stream is also its own queue.

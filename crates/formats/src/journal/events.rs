@@ -82,10 +82,13 @@ impl Room<'_> {
         Previous { call: last_call, dispatch: last_dispatch, .. }: &mut Previous,
     ) {
         match *event {
-            Event::Marker(Marker { thread, name, domain, api, kind, unfinished, .. }) => {
-                self.number(MARKER);
+            Event::Marker(Marker { thread, name, domain, api, kind, unfinished, id, .. }) => {
+                self.tag(MARKER, id.is_some());
                 self.numbers([thread.0.into(), name.0.into(), optional(domain)]);
                 self.number(kind as u64 | u64::from(unfinished) << 2 | (api as u64) << 3);
+                if let Some(id) = id {
+                    self.number(id.0);
+                }
             }
             Event::Call(Call {
                 thread, name, id, parent, api, library, class, failed, unfinished, ..
@@ -257,7 +260,17 @@ impl Decoder<'_> {
                 let (thread, name, domain, flags) =
                     (self.id()?, self.id()?, self.optional()?, self.number()? as usize);
                 let (kind, api) = (*MarkerKind::ALL.get(flags & 3)?, *MarkerApi::ALL.get(flags >> 3)?);
-                Event::Marker(Marker { span, thread, name, domain, api, kind, unfinished: flags & 4 != 0 })
+                let id = if extended { Some(CallId(self.number()?)) } else { None };
+                Event::Marker(Marker {
+                    span,
+                    thread,
+                    name,
+                    domain,
+                    api,
+                    kind,
+                    unfinished: flags & 4 != 0,
+                    id,
+                })
             }
             CALL => {
                 let (thread, name) = (self.id()?, self.id()?);

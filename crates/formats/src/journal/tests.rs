@@ -36,8 +36,8 @@ fn event() -> impl Strategy<Value = Event> {
     let memory = || select(Memory::ALL);
     let (actions, levels) = (select(AllocationAction::ALL), select(AllocationLevel::ALL));
     prop_oneof![
-        (span(), select(MarkerApi::ALL), select(MarkerKind::ALL), any::<[bool; 2]>()).prop_map(
-            move |(span, api, kind, [unfinished, named])| {
+        (span(), select(MarkerApi::ALL), select(MarkerKind::ALL), any::<([bool; 2], Option<u64>)>())
+            .prop_map(move |(span, api, kind, ([unfinished, named], id))| {
                 Event::Marker(Marker {
                     span,
                     thread,
@@ -46,9 +46,9 @@ fn event() -> impl Strategy<Value = Event> {
                     api,
                     kind,
                     unfinished,
+                    id: id.map(CallId),
                 })
-            }
-        ),
+            }),
         (span(), any::<(u64, Option<u64>)>(), select(Api::ALL), select(CallClass::ALL), any::<[bool; 3]>())
             .prop_map(move |(span, (id, parent), api, class, [failed, unfinished, named])| {
                 let (id, parent, library) = (CallId(id), parent.map(CallId), named.then_some(NameId(0)));

@@ -1,6 +1,7 @@
 //! Gathers definitions and events into blocks, and appends those to the file.
 
 use std::fs::File;
+use std::io::{self, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -90,6 +91,16 @@ impl JournalWriter {
         self.written += self.pending.len() as u64;
         self.pending.clear();
         Ok(self.written)
+    }
+
+    /// Goes on in the empty file at `path`, having copied what is written so far.
+    pub fn move_to(&mut self, mut file: File, path: &Path) -> Result<()> {
+        self.file
+            .rewind()
+            .and_then(|()| io::copy(&mut self.file, &mut file))
+            .map_err(Error::writing(path))?;
+        (self.file, self.path) = (file, path.into());
+        Ok(())
     }
 
     fn end_definitions(&mut self) {

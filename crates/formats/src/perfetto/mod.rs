@@ -41,7 +41,7 @@ impl Trace {
     }
 
     fn kernel_name(&self, kernel: &Kernel, catalog: &Catalog) -> Text {
-        let range = catalog.range_of(&kernel.work.origin).filter(|_| self.style.rename_kernels);
+        let range = self.style.rename_kernels.then(|| amd::new_name(kernel, catalog)).flatten();
         range.map(Text::Name).unwrap_or(match self.style.kernel_names {
             KernelNames::Readable => Text::Short(kernel.name),
             KernelNames::Demangled => Text::Demangled(kernel.name),
@@ -170,7 +170,7 @@ impl Trace {
             instant: false,
             category,
             name,
-            flow: work.origin.call.map(|call| call.0),
+            flow: work.origin.call.filter(|call| !call.is_range()).map(|call| call.0),
             details,
         }
     }

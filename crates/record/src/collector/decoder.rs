@@ -77,7 +77,7 @@ impl Decoder {
             // The two commonest records are handled here, where they stay free of calls.
             match (kind, thread.name(name)) {
                 (Kind::Push, Some(name)) => {
-                    thread.push(OpenRange { start: time, name, lane: tag, depth: small, wanted })
+                    thread.push(OpenRange { start: time, name, lane: tag, depth: small, wanted, id: 0 })
                 }
                 (Kind::Pop, _) => thread.pop(tag, small, time, sink),
                 (Kind::ThreadEnd, _) => return self.end_thread(tid, place, time, sink),
@@ -113,7 +113,7 @@ impl Decoder {
     ) -> Option<()> {
         let (Head { kind, tag, name, .. }, thread) = (record.head, &mut self.threads[place]);
         let (name, number) = (thread.name(name), || payload_of::<u64>(record.payload));
-        let range = |name| OpenRange { start: time, name, lane: tag, depth: 0, wanted };
+        let range = |name| OpenRange { start: time, name, lane: tag, depth: 0, wanted, id: 0 };
         match kind {
             Kind::Name => thread.take_name_part(record, sink)?,
             Kind::Domain => thread.set_domain(tag, name?),
@@ -252,7 +252,10 @@ impl Decoder {
         let calls = &self.threads[place].calls;
         let caller =
             calls.iter().rfind(|open| !open.call.api.is_hsa()).or(calls.last()).map(|open| open.call);
-        let (id, time) = caller.map_or_else(|| (sink.next_call(), time), |call| (call.id, call.span.start));
+        let (id, time) = match caller {
+            Some(call) => (call.id, call.span.start),
+            None => (self.threads[place].range_as_call(sink).unwrap_or_else(|| sink.next_call()), time),
+        };
         self.launch(place, head, correlation, id, time, sink);
     }
 

@@ -94,8 +94,8 @@ impl Collector {
         self.sources.values().filter_map(|source| source.live)
     }
 
-    pub fn saw_events(&self) -> bool {
-        self.sink.saw_events
+    pub fn first_with_events(&self) -> Option<&Process> {
+        self.sink.first_with_events.as_ref()
     }
 
     pub fn has_gpu(&self) -> bool {
@@ -209,8 +209,17 @@ impl Collector {
 
 impl Source {
     fn read(&mut self, horizon: Stamp, sink: &mut Sink) -> bool {
-        self.merger
-            .read(self.memory.segment(), horizon, |tid, records| self.decoder.decode(tid, records, sink))
+        let found = self
+            .merger
+            .read(self.memory.segment(), horizon, |tid, records| self.decoder.decode(tid, records, sink));
+        self.note_if_first(sink);
+        found
+    }
+
+    fn note_if_first(&self, sink: &mut Sink) {
+        if sink.saw_events && sink.first_with_events.is_none() {
+            sink.first_with_events = Some(self.description.clone());
+        }
     }
 
     /// Reads the last records, closes what is open at `end`, and states what was lost.
@@ -219,6 +228,7 @@ impl Source {
         self.read(horizon, sink);
         let header = self.memory.segment().header;
         self.decoder.finish(end, header.dropped_kernels.load(Relaxed), sink);
+        self.note_if_first(sink);
         sink.loss(self.id, LossCause::BufferFull, header.dropped.load(Relaxed), None);
         sink.loss(self.id, LossCause::Interrupted, header.interrupted.load(Relaxed), None);
         sink.loss(self.id, LossCause::DamagedMemory, self.merger.damaged_chunks, None);

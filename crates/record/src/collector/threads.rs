@@ -22,6 +22,8 @@ pub struct OpenRange {
     pub depth: u16,
     /// False if recording was paused as it began.
     pub wanted: bool,
+    /// Zero until work has it for its call.
+    pub id: u64,
 }
 
 pub struct OpenCall {
@@ -140,6 +142,17 @@ impl ThreadState {
         }
     }
 
+    /// The id of the innermost range that is being recorded.
+    pub fn range_as_call(&mut self, sink: &mut Sink) -> Option<CallId> {
+        let innermost =
+            self.nested.iter_mut().filter_map(|lane| lane.last_mut()).max_by_key(|range| range.start);
+        let range = innermost.filter(|range| range.wanted)?;
+        if range.id == 0 {
+            range.id = sink.next_call().0 | CallId::RANGE;
+        }
+        Some(CallId(range.id))
+    }
+
     pub fn has_started_ranges(&self) -> bool {
         !self.started.is_empty()
     }
@@ -193,7 +206,8 @@ impl ThreadState {
         {
             let api = if range.lane == ROCTX_LANE { MarkerApi::Roctx } else { MarkerApi::Nvtx };
             let (thread, name, domain) = (self.id, range.name, self.domain(range.lane));
-            sink.event(Event::Marker(Marker { span, thread, name, domain, api, kind, unfinished }));
+            let id = (range.id != 0).then_some(CallId(range.id));
+            sink.event(Event::Marker(Marker { span, thread, name, domain, api, kind, unfinished, id }));
         }
     }
 

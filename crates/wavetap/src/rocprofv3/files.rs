@@ -9,12 +9,12 @@ use wavetap_record::Kinds;
 use super::{Options, layers, settings};
 use crate::cli::{self, OutputFormat};
 
-pub fn formats(options: &Options) -> Vec<Format> {
+pub fn formats(options: &Options, kinds: Kinds) -> Vec<Format> {
     let named =
         options.output_format.iter().flatten().filter_map(|name| OutputFormat::from_str(name, true).ok());
     let mut asked: Vec<_> = named.collect();
     // rocprofv3 has OpenMP's events only in its database, so that is where scripts look for them.
-    if asked.is_empty() || settings::openmp_kinds(&options.traces) != Kinds::NONE {
+    if asked.is_empty() || kinds.has(Kinds::OPENMP) {
         asked.push(OutputFormat::Rocpd);
     }
     let mut formats = cli::formats(&asked);

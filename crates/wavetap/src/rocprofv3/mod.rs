@@ -14,13 +14,14 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::process::Command;
-use std::sync::Arc;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, ForkResult};
-use wavetap_formats::{Destination, Format, Routing, Style};
-use wavetap_record::{Kinds, Output, Recorder, Settings, become_program, exit_as, parent_of, run_in_turn};
+use wavetap_formats::{Format, Style};
+use wavetap_record::{
+    Kinds, Naming, Output, Recorder, Settings, become_program, exit_as, parent_of, run_in_turn,
+};
 
 use self::names::Names;
 pub use self::options::Options;
@@ -59,14 +60,8 @@ impl Job {
             .or(ranks.own()[0]);
         let names = Names::new(&options, pass, ranks, launcher_pid)?;
         settings.recorded_variables = names.variables();
-        Ok(Job {
-            settings,
-            formats: files::formats(&options),
-            style: files::style(&options)?,
-            names,
-            is_chosen,
-            options,
-        })
+        let formats = files::formats(&options, settings.kinds);
+        Ok(Job { settings, formats, style: files::style(&options)?, names, is_chosen, options })
     }
 
     /// Gives the recorder once the files are written. `start` is given the final settings.
@@ -86,29 +81,18 @@ impl Job {
         let stdout =
             files::prints_to_stdout(&self.options).then(|| io::stdout().as_fd().try_clone_to_owned());
 
-        let mut program = self.names.program(0, &self.settings.command);
-        let waiting_room = self.names.folder_without_pid(&program);
-        let shared =
-            self.settings.rank.is_some() && waiting_room.is_none() && !self.names.tells_ranks_apart();
-        let name = waiting_room.clone().map_or(self.names.destination(&program), |folder| {
-            let host = unistd::gethostname().unwrap_or_default();
-            Destination {
-                folder,
-                stem: format!("starting-{}-{}", host.to_string_lossy(), std::process::id()),
-            }
-        });
-        self.settings.output = Output::Name { name: name.clone(), shared };
-        let mut recorder = start(&self.settings)?;
-        program.pid = recorder.pid();
-        if let Some(Err(error)) =
-            waiting_room.map(|_| recorder.rename_journal(&self.names.destination(&program)))
-        {
-            say(&error.to_string());
+        let program = self.names.program(&self.settings.command);
+        let is_shared = self.settings.rank.is_some() && !self.names.tells_ranks_apart();
+        let naming = Naming::new(move |process| self.names.destination(process), is_shared);
+        // A program that was not started for our sake may never need the folder.
+        if !adopted {
+            naming.check(&program)?;
         }
+        self.settings.output = Output::Names(naming.clone());
+        let mut recorder = start(&self.settings)?;
 
-        let routing = Routing::ByProcess(Arc::new(move |process| self.names.destination(process)));
-        let mut plan = Plan::new(self.formats, self.style, routing);
-        (plan.shared_name, plan.drop_if_empty) = (shared.then_some(name), adopted);
+        let mut plan = Plan::new(self.formats, self.style, naming.routing());
+        plan.quiet_if_empty = adopted;
         plan.quiet = ["fatal", "error"].contains(&&level[..]);
         let tables = record_and_report(&mut recorder, &plan);
         match stdout {

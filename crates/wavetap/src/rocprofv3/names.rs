@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::unistd;
@@ -109,17 +110,12 @@ impl Names {
         names
     }
 
-    pub fn tells_ranks_apart(&self) -> bool {
-        self.placeholders().any(|placeholder| matches!(placeholder, Placeholder::Key("rank" | "nid")))
-    }
-
-    /// The program, as it will be described.
-    pub fn program(&self, pid: u32, command: &[std::ffi::OsString]) -> Process {
+    /// The program as it will be described, but for its pid.
+    pub fn program(&self, command: &[OsString]) -> Process {
         let variables =
             self.variables().into_iter().filter_map(|name| Some((name.clone(), env::var(name).ok()?)));
         let command = command.iter().map(|word| word.to_string_lossy().into()).collect();
         Process {
-            pid,
             parent_pid: self.launcher_pid,
             command,
             variables: variables.collect(),
@@ -127,12 +123,13 @@ impl Names {
         }
     }
 
-    /// If the name depends on the program's pid, the innermost folder that does not.
-    pub fn folder_without_pid(&self, program: &Process) -> Option<PathBuf> {
-        let [one, other] = [1, 2].map(|pid| self.destination(&Process { pid, ..program.clone() }));
-        let shared =
-            one.folder.components().zip(other.folder.components()).take_while(|(one, other)| one == other);
-        (one != other).then(|| Path::new(".").join(PathBuf::from_iter(shared.map(|(part, _)| part))))
+    /// Whether no other rank can have this one's names. Under sbatch, mpirun's ranks all have one `%rank%`.
+    pub fn tells_ranks_apart(&self) -> bool {
+        let has_own_rank = self.ranks.is_sure();
+        self.placeholders().any(|placeholder| match placeholder {
+            Placeholder::Key("rank" | "nid") => has_own_rank,
+            other => matches!(other, Placeholder::Key("pid")),
+        })
     }
 
     pub fn destination(&self, process: &Process) -> Destination {

@@ -1,9 +1,11 @@
 //! rocprofv3's options. Each is `None` unless given, so that a job file and the environment can fill it in.
 
 use std::any::TypeId;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
-use clap::{Arg, ArgAction, Args, Parser};
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, Args, Command, Parser};
 use serde::{Deserialize, Serialize};
 
 const TRACES: &str = "What to trace";
@@ -110,6 +112,9 @@ pub struct Options {
     /// Let such regions nest
     #[arg(long, help_heading = FILTERS)]
     pub selected_regions_ref_count: Option<bool>,
+    /// Record until all descendants have ended, rather than 2 seconds past the command
+    #[arg(long, help_heading = FILTERS)]
+    pub wait_children: Option<bool>,
     /// Record only these ranks, such as 0-3,8
     #[arg(long, value_name = "RANKS", help_heading = FILTERS)]
     pub profile_mpi_ranks: Option<String>,
@@ -319,13 +324,24 @@ fn ompt_category(text: &str) -> Result<String, String> {
     }
 }
 
+#[derive(Clone)]
+struct Refusal;
+
+impl TypedValueParser for Refusal {
+    type Value = String;
+
+    fn parse_ref(&self, _: &Command, option: Option<&Arg>, _: &OsStr) -> Result<String, clap::Error> {
+        let name = option.and_then(Arg::get_long).unwrap_or_default();
+        let message = format!("this release of wavetap only traces, so it has no --{name}\n");
+        Err(clap::Error::raw(ErrorKind::UnknownArgument, message))
+    }
+}
+
 fn unavailable() -> impl Iterator<Item = Arg> {
-    let refuse =
-        |_: &str| Err::<String, _>("this release of wavetap only traces, so it does not have this option");
     UNAVAILABLE.split(' ').map(move |name| {
         let shorts = [("pid", 'p'), ("list-avail", 'L'), ("extra-counters", 'E')];
         let short = shorts.into_iter().find_map(|(long, short)| (long == name).then_some(short));
         let option = Arg::new(name).long(name).short(short).hide(true).action(ArgAction::Set);
-        option.num_args(0..).default_missing_value("").value_parser(refuse)
+        option.num_args(0..).default_missing_value("").value_parser(Refusal)
     })
 }

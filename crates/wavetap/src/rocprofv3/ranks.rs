@@ -52,6 +52,11 @@ impl Ranks {
         self.find(|name| std::env::var(name).ok())
     }
 
+    /// Whether one launcher alone has given this process a rank.
+    pub fn is_sure(&self) -> bool {
+        self.0.iter().filter(|[rank, _]| std::env::var_os(rank).is_some()).count() == 1
+    }
+
     /// A process that is no rank is recorded.
     pub fn is_chosen(&self, list: Option<&str>) -> Result<bool> {
         list.map_or(Ok(true), |list| is_listed(list, self.own()))

@@ -42,9 +42,12 @@ pub fn settings(options: &Options) -> Result<Settings> {
     );
     let (_, unit) = unit(options.collection_period_unit.as_deref().unwrap_or("sec"));
     let periods: Vec<_> = periods.iter().map(|text| period(text, unit)).collect::<Result<_>>()?;
+    let kinds = kinds(&options.traces);
+    let obeys_pauses = periods.is_empty() && (selected || kinds.has(Kinds::MARKERS));
     Ok(Settings {
-        kinds: kinds(&options.traces),
-        pausing: match (periods.is_empty(), counted) {
+        kinds,
+        wait_for_children: options.wait_children == Some(true),
+        pausing: match (obeys_pauses, counted) {
             (false, _) => Pausing::Ignored,
             (true, true) => Pausing::Counted,
             (true, false) => Pausing::Whole,
@@ -97,7 +100,7 @@ fn kinds(asked: &Traces) -> Kinds {
 }
 
 /// Those that `--ompt-trace` itself asks for.
-pub fn openmp_kinds(asked: &Traces) -> Kinds {
+fn openmp_kinds(asked: &Traces) -> Kinds {
     let kinds = [
         Kinds::OPENMP_THREAD,
         Kinds::OPENMP_PARALLEL,
