@@ -34,10 +34,12 @@ def test_collection_periods(launch, tmp_path):
         "-o",
         "out",
     ]
-    assert wavetap("rocprofv3", *options, "--", launch, 1_000_000, cwd=tmp_path).returncode == 0
+    result = wavetap("rocprofv3", *options, "--", launch, 1_000_000, cwd=tmp_path)
+    assert (result.returncode, result.stdout[:16]) == (0, "launches=1002000")
     starts = sorted(column(tmp_path / "out_kernel_trace.csv", "Start_Timestamp"))
     gaps = [(later - earlier) / 1e6 for earlier, later in zip(starts, starts[1:]) if later - earlier > 50e6]
-    assert len(gaps) >= 2 and all(350 < gap < 450 for gap in gaps) and Recording(tmp_path).lost == 0
+    assert len(gaps) >= 2 and all(350 < gap < 450 for gap in gaps), (len(starts), result.stderr)
+    assert Recording(tmp_path).lost == 0
 
 
 def test_the_agent_alone(cases, tmp_path):

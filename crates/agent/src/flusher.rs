@@ -18,6 +18,8 @@ use crate::os::{self, own_pid, own_tid};
 const PERIOD: Duration = Duration::from_millis(100);
 /// Switching on takes time, so it happens this long before a window opens.
 const LEAD_NS: u64 = 300_000_000;
+/// Tracing stays on through a shorter gap. CUPTI's times were up to 35 ms off after one of 0.4 s.
+const SHORTEST_BREAK_NS: u64 = 3_000_000_000;
 /// How long a drain waits for work that is still on the GPU.
 const GPU_WAIT_NS: u64 = 500_000_000;
 /// How long the program waits for a flusher that shows no progress.
@@ -69,8 +71,11 @@ pub fn drain() {
 }
 
 pub fn is_near_window(session: &Session) -> bool {
-    let now = boot_time_ns();
-    session.schedule.is_open_within(now, now + LEAD_NS)
+    let (now, schedule) = (boot_time_ns(), &session.schedule);
+    let in_short_gap = schedule
+        .last_open(now)
+        .is_some_and(|closed| schedule.is_open_within(now, closed + SHORTEST_BREAK_NS));
+    in_short_gap || schedule.is_open_within(now, now + LEAD_NS)
 }
 
 impl Flusher {

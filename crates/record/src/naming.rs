@@ -32,6 +32,14 @@ pub struct Siblings {
     _turn: File,
 }
 
+/// Other ranks read a journal's rank from its start, so the folder stays locked until that is written.
+pub(crate) struct Claim {
+    pub journal: JournalFile,
+    /// For the user, if the name is not the one asked for.
+    pub remark: Option<String>,
+    pub _turn: File,
+}
+
 fn namesakes(name: &Destination, run: &Run) -> Result<Vec<Found>> {
     let is_rank = |rest: &str| rest.strip_prefix("-rank").is_some_and(|rank| rank.parse::<u32>().is_ok());
     let has_name =
@@ -78,8 +86,8 @@ impl Naming {
         self.granted.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes the journal's file. If another run has the name, takes another and gives a sentence that says so.
-    pub(crate) fn claim(&self, process: &Process, run: &Run) -> Result<(JournalFile, Option<String>)> {
+    /// Makes the journal's file. If another run has the name, takes another.
+    pub(crate) fn claim(&self, process: &Process, run: &Run) -> Result<Claim> {
         let wanted = (self.name)(process);
         let (_turn, mut name) = (take_turn(&wanted.folder)?, wanted.clone());
         for copy in 2.. {
@@ -97,7 +105,7 @@ impl Naming {
         let remark = (name != wanted).then_some(remark);
         self.granted().insert(wanted, name.clone());
         self.first.get_or_init(|| name);
-        Ok((journal, remark))
+        Ok(Claim { journal, remark, _turn })
     }
 
     /// The other ranks of this launch, and the rest. Not every launcher gives an id, so running at once counts too.

@@ -11,6 +11,7 @@ use wavetap_wire::clock::{Clock, boot_time_ns};
 use wavetap_wire::{CHUNK_BYTES, Schedule, Session};
 
 use crate::collector::Collector;
+use crate::naming::Claim;
 use crate::output::JournalFile;
 use crate::processes::{self, LiveProcess};
 use crate::program::{self, Program, release_inherited_descriptors};
@@ -261,7 +262,7 @@ impl Recorder {
         if let (None, Some(naming), Some(process)) =
             (&self.journal.path, &self.naming, self.collector.first_with_events())
         {
-            let (journal, remark) = naming.claim(process, &self.run)?;
+            let Claim { journal, remark, _turn } = naming.claim(process, &self.run)?;
             remark.into_iter().for_each(|remark| observer.tell(&remark));
             let path = journal.path.clone().unwrap_or_default();
             self.collector.journal().move_to(journal.copy()?, &path).inspect_err(|_| journal.remove())?;
