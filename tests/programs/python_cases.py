@@ -98,12 +98,18 @@ def child_with_own_environment():
     subprocess.run([sys.executable, __file__, "work", "5"], env={"PYTHONPATH": "/nowhere"}, check=True)
 
 
+def serve():
+    """Python misses a signal that comes just before a sleep until that is over, so each is short."""
+    for _ in range(1200):
+        time.sleep(0.05)
+
+
 def worker():
     work(1000)
     try:
         with roctx.range("serve"):
             os.write(1, b"ready\n")
-            time.sleep(60)
+            serve()
     except KeyboardInterrupt:
         roctx.mark("stopped")
 
@@ -111,7 +117,7 @@ def worker():
 def server():
     for rank in range(8):
         subprocess.Popen([sys.executable, __file__, "worker"], env={**os.environ, "RANK": str(rank)})
-    time.sleep(60)
+    serve()
 
 
 if __name__ == "__main__":
