@@ -32,15 +32,7 @@ impl Catalog {
     }
 
     pub fn process_of(&self, event: &Event) -> ProcessId {
-        match *event {
-            Event::Marker(Marker { thread, .. })
-            | Event::Call(Call { thread, .. })
-            | Event::Allocation(Allocation { origin: Origin { thread, .. }, .. })
-            | Event::Paging(Paging { thread, .. }) => self.threads[thread].process,
-            Event::Kernel(Kernel { work, .. })
-            | Event::Copy(MemoryCopy { work, .. })
-            | Event::Fill(Fill { work, .. }) => self.streams[work.stream].process,
-        }
+        self.threads[event.thread_and_call().0].process
     }
 
     pub fn lost_events(&self) -> u64 {

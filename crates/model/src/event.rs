@@ -26,6 +26,20 @@ impl Event {
             | Event::Fill(Fill { work, .. }) => work.span,
         }
     }
+
+    /// The thread that did or caused it, and the id that ties it to other events.
+    #[inline]
+    pub fn thread_and_call(&self) -> (ThreadId, Option<CallId>) {
+        match *self {
+            Event::Marker(Marker { thread, id, .. }) => (thread, id),
+            Event::Call(Call { thread, id, .. }) => (thread, Some(id)),
+            Event::Paging(Paging { thread, .. }) => (thread, None),
+            Event::Allocation(Allocation { origin, .. })
+            | Event::Kernel(Kernel { work: Work { origin, .. }, .. })
+            | Event::Copy(MemoryCopy { work: Work { origin, .. }, .. })
+            | Event::Fill(Fill { work: Work { origin, .. }, .. }) => (origin.thread, origin.call),
+        }
+    }
 }
 
 /// Declares an enum whose numbers are stored in journals, so variants may only be added at the end.

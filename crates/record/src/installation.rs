@@ -73,9 +73,15 @@ impl Installation {
 fn link_launcher(folder: &Path) -> io::Result<()> {
     let (link, Ok(wavetap)) = (folder.join(LAUNCHER_LINK), std::env::current_exe()) else { return Ok(()) };
     if !fs::read_link(&link).is_ok_and(|target| target == wavetap) {
-        tempfile::Builder::new().make_in(folder, |draft| symlink(&wavetap, draft))?.persist(link)?;
+        replace_link(&link, &wavetap)?;
     }
     Ok(())
+}
+
+/// In one step, so that a process that starts meanwhile finds the old link or the new.
+pub fn replace_link(link: &Path, target: &Path) -> io::Result<()> {
+    let folder = link.parent().unwrap_or(".".as_ref());
+    Ok(tempfile::Builder::new().make_in(folder, |draft| symlink(target, draft))?.persist(link)?)
 }
 
 fn own_folder(place: &Path) -> io::Result<PathBuf> {

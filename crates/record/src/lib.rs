@@ -17,7 +17,7 @@ mod tail;
 mod target;
 
 pub use error::{Error, Result};
-pub use installation::Installation;
+pub use installation::{Installation, replace_link};
 pub use job::rank_in_environment;
 pub use naming::{Naming, Siblings};
 pub use output::Output;

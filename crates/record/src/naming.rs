@@ -14,7 +14,7 @@ use wavetap_formats::{Destination, Routing};
 use wavetap_model::{Process, Run};
 
 use crate::Result;
-use crate::output::{Found, JournalFile, journals, rank_suffix, set_aside, take_turn, unusable};
+use crate::output::{Found, JournalFile, is_rerun, journals, rank_suffix, set_aside, take_turn, unusable};
 
 pub struct Naming {
     name: Box<dyn Fn(&Process) -> Destination + Send + Sync>,
@@ -62,10 +62,11 @@ impl Naming {
 
     /// Fails if the process's folder could not be made or written to. It makes nothing.
     pub fn check(&self, process: &Process) -> Result<()> {
-        let folder = Path::new(".").join((self.name)(process).folder);
-        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
+        let folder = (self.name)(process).folder;
+        let anchored = Path::new(".").join(&folder);
+        let nearest = anchored.ancestors().find(|path| path.exists()).unwrap_or(&anchored);
         let inside = rustix::fs::access(nearest.join("."), Access::WRITE_OK | Access::EXEC_OK);
-        inside.map_err(|cause| unusable(&(self.name)(process).folder)(cause.into()))
+        inside.map_err(|cause| unusable(&folder)(cause.into()))
     }
 
     pub fn routing(self: &Arc<Naming>) -> Routing {
@@ -115,8 +116,7 @@ impl Naming {
             journal.is_in_use()
                 || journal.path.metadata().and_then(|file| file.modified()).is_ok_and(|time| time > started)
         };
-        // Finding our own rank means that the launcher has used the job's id again.
-        let rerun = found.iter().any(|journal| journal.is_our_job && journal.rank == run.rank);
+        let rerun = is_rerun(&found, run);
         found.into_iter().partition(|journal| {
             let is_other_rank = self.is_shared && journal.rank.is_some() && journal.rank != run.rank;
             is_other_rank && (overlaps(journal) || journal.is_our_job && !rerun)

@@ -55,8 +55,7 @@ impl JournalFile {
         };
         let (_turn, stem) = (take_turn(&folder)?, program_name(run) + &rank_suffix(run));
         let found = journals(&folder, |_| true, run).map_err(unusable(&folder))?;
-        // Finding our own rank means that the launcher has used the job's id again.
-        let rerun = found.iter().any(|journal| journal.is_our_job && journal.rank == run.rank);
+        let rerun = is_rerun(&found, run);
         let earlier: Vec<_> = found.into_iter().filter(|journal| rerun || !journal.is_our_job).collect();
         if earlier.iter().any(Found::is_in_use) {
             return Err(Error::FolderInUse(folder));
@@ -127,6 +126,11 @@ impl Found {
         File::open(&self.path)
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
+}
+
+/// Finding our own rank means that the launcher has used the job's id again.
+pub fn is_rerun(found: &[Found], run: &Run) -> bool {
+    found.iter().any(|journal| journal.is_our_job && journal.rank == run.rank)
 }
 
 pub fn journals(folder: &Path, has_stem: impl Fn(&str) -> bool, run: &Run) -> io::Result<Vec<Found>> {

@@ -1,10 +1,10 @@
 //! `wavetap shims`: links under which wavetap acts as one of AMD's commands.
 
-use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use wavetap_record::replace_link;
 
 use crate::rocprofv3;
 use crate::terminal::{say, to_stdout};
@@ -31,8 +31,7 @@ pub fn make(folder: &Path) -> Result<()> {
         );
     }
     for link in &links {
-        let draft = tempfile::Builder::new().make_in(folder, |draft| symlink(&wavetap, draft));
-        draft.and_then(|draft| Ok(draft.persist(link)?)).with_context(|| remedy(link))?;
+        replace_link(link, &wavetap).with_context(|| remedy(link))?;
         to_stdout(&format!("{}\n", link.display()))?;
     }
     if !env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|listed| listed == folder) {

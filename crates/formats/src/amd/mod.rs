@@ -58,15 +58,7 @@ impl Translator {
 
     pub fn record(&mut self, event: &Event, catalog: &Catalog) -> Record {
         self.agents.follow(catalog);
-        let (thread, call) = match *event {
-            Event::Marker(Marker { thread, id, .. }) => (thread, id),
-            Event::Paging(Paging { thread, .. }) => (thread, None),
-            Event::Call(Call { thread, id, .. }) => (thread, Some(id)),
-            Event::Allocation(Allocation { origin, .. })
-            | Event::Kernel(Kernel { work: Work { origin, .. }, .. })
-            | Event::Copy(MemoryCopy { work: Work { origin, .. }, .. })
-            | Event::Fill(Fill { work: Work { origin, .. }, .. }) => (origin.thread, origin.call),
-        };
+        let (thread, call) = event.thread_and_call();
         let ((kind, domain), correlation) =
             (kind_and_domain(event), call.map_or_else(|| self.untied_id(), |call| call.0));
         let mut record =

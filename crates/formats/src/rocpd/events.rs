@@ -154,30 +154,21 @@ impl EventTables {
     }
 
     /// The four columns of a dispatch or copy that follow its times.
-    fn work(&mut self, work: &Work, source: &mut Source) -> (Cell, [u64; 3]) {
+    fn work(&mut self, work: &Work, source: &mut Source) -> [u64; 4] {
         let range =
             source.string(source.catalog.range_of(&work.origin).map_or(Label::Fixed(""), Label::Name));
         let [queue, stream] = source.entities.queue_and_stream(work.stream, source.catalog);
-        // AMD's copies pass through no queue.
-        let is_copy = source.record.kernel == 0;
-        let queue = if is_copy && source.catalog.streams[work.stream].queue == Some(0) {
-            Cell::Null
-        } else {
-            Cell::Integer(queue as i64)
-        };
-        (queue, [stream, range, self.event(source, work.origin.call, self.no_details.clone())])
+        [queue, stream, range, self.event(source, work.origin.call, self.no_details.clone())]
     }
 
     fn kernel(&mut self, kernel: &Kernel, source: &mut Source) {
         let Kernel { work, block, resources, .. } = kernel;
-        let ((queue, middle), agent) =
-            (self.work(work, source), Some(source.catalog.streams[work.stream].device));
+        let (middle, agent) = (self.work(work, source), Some(source.catalog.streams[work.stream].device));
         let graph = work.node.map_or(self.no_details.clone(), |GraphNode { graph, node }| {
             Cell::Text(format!(r#"{{"graph_exec_id":{graph},"graph_node_id":{node}}}"#).into())
         });
         self.dispatches
             .integers(source.front())
-            .cell(queue)
             .integers(middle)
             .integers([source.entities.agent(agent), source.record.kernel, source.record.dispatch])
             .integers([resources.local_bytes.into(), resources.shared_bytes()])
@@ -191,7 +182,10 @@ impl EventTables {
         if let Some(GraphNode { graph, node }) = copy.work.node {
             (more["graph_exec_id"], more["graph_node_id"]) = (graph.into(), node.into());
         }
-        let ((queue, middle), name) = (self.work(&copy.work, source), source.string(source.record.name));
+        let ([queue, middle @ ..], name) = (self.work(&copy.work, source), source.string(source.record.name));
+        // AMD's copies pass through no queue.
+        let has_queue = source.catalog.streams[copy.work.stream].queue != Some(0);
+        let queue = if has_queue { Cell::Integer(queue as i64) } else { Cell::Null };
         let [from, to] =
             [copy.source_device, copy.destination_device].map(|device| source.entities.agent(device));
         self.copies

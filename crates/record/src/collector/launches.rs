@@ -81,7 +81,12 @@ impl Launches {
 
     #[inline]
     pub fn get(&mut self, correlation: u64) -> Option<&mut Launch> {
-        match self.place(correlation) {
+        self.at(self.place(correlation), correlation)
+    }
+
+    #[inline]
+    fn at(&mut self, place: Option<usize>, correlation: u64) -> Option<&mut Launch> {
+        match place {
             Some(place) => Some(&mut self.recent[place].1),
             None => self.older.get_mut(&correlation),
         }
@@ -90,8 +95,9 @@ impl Launches {
     /// The launch, for which one record less is awaited.
     #[inline]
     pub fn claim(&mut self, correlation: u64) -> Option<Launch> {
-        self.claimed_at = self.place(correlation).unwrap_or(self.claimed_at);
-        let launch = self.get(correlation)?;
+        let place = self.place(correlation);
+        self.claimed_at = place.unwrap_or(self.claimed_at);
+        let launch = self.at(place, correlation)?;
         (launch.awaited, launch.likely) = (launch.awaited.saturating_sub(1), false);
         Some(*launch)
     }

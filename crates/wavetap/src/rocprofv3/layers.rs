@@ -14,7 +14,7 @@ use super::{NAME, Options};
 const MAX_JOB_FILE_BYTES: u64 = 1 << 20;
 
 /// Each variable after `ROCPROF_`, and its option. Any other option is its own name in capitals.
-const VARIABLES: [(&str, &str); 22] = [
+const VARIABLES: [(&str, &str); 24] = [
     ("HIP_API_TRACE", "hip-trace"),
     ("HIP_RUNTIME_API_TRACE", "hip-runtime-trace"),
     ("HIP_COMPILER_API_TRACE", "hip-compiler-trace"),
@@ -37,6 +37,8 @@ const VARIABLES: [(&str, &str); 22] = [
     ("STATS_SUMMARY_OUTPUT", "summary-output-file"),
     ("STATS_SUMMARY_UNITS", "summary-units"),
     ("MPI_RANKS", "profile-mpi-ranks"),
+    ("DEMANGLE_KERNELS", "mangled-kernels"),
+    ("MINIMUM_OUTPUT_BYTES", "minimum-output-data"),
 ];
 /// Options that no variable and no job sets.
 const COMMAND_LINE_ONLY: [&str; 5] = ["input", "help", "version", "doctor", "wavetap-job"];
@@ -69,13 +71,12 @@ pub fn with_environment(top: &Options) -> Result<Options> {
     let command = Options::command();
     let shown =
         command.get_arguments().filter(|option| !option.is_hide_set()).filter_map(|option| option.get_long());
-    let own: Vec<_> = shown.filter(|long| !COMMAND_LINE_ONLY.contains(long)).collect();
-    let own = own.into_iter().map(|long| (long.to_uppercase().replace('-', "_"), long));
-    let special = [("DEMANGLE_KERNELS", "mangled-kernels"), ("MINIMUM_OUTPUT_BYTES", "minimum-output-data")];
+    let own = shown
+        .filter(|long| !COMMAND_LINE_ONLY.contains(long))
+        .map(|long| (long.to_uppercase().replace('-', "_"), long));
+
     let mut options = Options::default();
-    for (name, option) in
-        own.chain(VARIABLES.into_iter().chain(special).map(|(name, option)| (name.into(), option)))
-    {
+    for (name, option) in own.chain(VARIABLES.map(|(name, option)| (name.into(), option))) {
         let name = format!("ROCPROF_{name}");
         let Some(value) = env::var(&name).ok().filter(|value| !value.is_empty()) else { continue };
         let values: Vec<_> = match option {

@@ -54,10 +54,9 @@ impl Job {
             "--stats and the summaries need something to add up. Add a trace, such as --kernel-trace"
         );
         let is_chosen = ranks.is_chosen(options.profile_mpi_ranks.as_deref())?;
-        settings.rank = ranks.own()[0]
-            .filter(|_| options.mpi_world_rank_variable.is_some())
-            .or(settings.rank)
-            .or(ranks.own()[0]);
+        let [rank, _] = ranks.own();
+        let is_named = options.mpi_world_rank_variable.is_some();
+        settings.rank = if is_named { rank.or(settings.rank) } else { settings.rank.or(rank) };
         let names = Names::new(&options, pass, ranks, launcher_pid)?;
         settings.recorded_variables = names.variables();
         let formats = files::formats(&options, settings.kinds);

@@ -48,7 +48,6 @@ impl<'a> Placeholder<'a> {
     }
 }
 
-#[derive(Clone)]
 pub struct Names {
     folder: String,
     name: String,

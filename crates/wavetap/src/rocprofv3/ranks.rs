@@ -17,7 +17,6 @@ const VARIABLES: [[&str; 2]; 9] = [
     ["RANK", "WORLD_SIZE"],
 ];
 
-#[derive(Clone)]
 pub struct Ranks(Vec<[String; 2]>);
 
 impl Ranks {
