@@ -6,7 +6,6 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
-mod calls;
 mod cuda;
 mod environment;
 mod flusher;

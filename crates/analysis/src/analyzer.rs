@@ -1,52 +1,109 @@
 //! Hands each event to the part that sums it, and puts the report together.
 
-use wavetap_model::{Catalog, Event, Exit, IdList, ProcessId, Run, Span, Timestamp};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use crate::gpu::GpuTotals;
-use crate::host::HostTotals;
-use crate::{ProcessInfo, RecordingInfo, Report, caveats, findings};
+use wavetap_model::*;
+
+use crate::calls::CallTotals;
+use crate::coverage::KEPT_SPANS;
+use crate::device::{DeviceTime, Gap, LISTED_GAPS};
+use crate::kernels::KernelTotals;
+use crate::memory::MemoryTotals;
+use crate::moments::Moment;
+use crate::ranges::RangeTotals;
+use crate::stalls::{Blame, Stalls};
+use crate::steps::StepSearch;
+use crate::*;
 
 const SCHEMA: u32 = 1;
+const LISTED_STALLS: usize = 6;
+/// So that a long start-up does not crowd out the gaps that matter.
+const LISTED_STARTUP_GAPS: usize = 3;
 
 #[derive(Default)]
 pub struct Analyzer {
-    gpu: GpuTotals,
-    host: HostTotals,
+    window: Option<Span>,
+    kernels: KernelTotals,
+    memory: MemoryTotals,
+    calls: CallTotals,
+    ranges: RangeTotals,
+    devices: IdList<DeviceId, DeviceTime>,
+    stalls: Stalls,
     /// Kernels and markers.
     by_process: IdList<ProcessId, [u64; 2]>,
     latest: Timestamp,
 }
 
 impl Analyzer {
+    /// `window` is what the events have been cut to.
+    pub fn new(window: Option<Span>) -> Analyzer {
+        Analyzer { window, ..Analyzer::default() }
+    }
+
     pub fn add(&mut self, catalog: &Catalog, events: &[Event]) {
         for event in events {
             self.latest = self.latest.max(event.span().end);
             match event {
                 Event::Marker(marker) => {
                     self.by_process.entry(catalog.threads[marker.thread].process)[1] += 1;
-                    self.host.marker(marker);
+                    self.ranges.add(marker, catalog);
                 }
-                Event::Call(call) => self.host.call(call),
+                Event::Call(call) => {
+                    self.calls.add(call, catalog);
+                    self.stalls.add(call);
+                }
                 Event::Kernel(kernel) => {
                     self.by_process.entry(catalog.streams[kernel.work.stream].process)[0] += 1;
-                    self.host.credit(&kernel.work, 1);
-                    self.gpu.kernel(kernel, catalog);
+                    let class = self.kernels.add(kernel, catalog);
+                    self.occupy(&kernel.work, class, 1, catalog);
                 }
                 Event::Copy(copy) => {
-                    self.host.credit(&copy.work, 0);
-                    self.gpu.copy(copy, catalog);
+                    self.memory.copy(copy);
+                    self.occupy(&copy.work, WorkClass::Copy, 0, catalog);
                 }
                 Event::Fill(fill) => {
-                    self.host.credit(&fill.work, 0);
-                    self.gpu.fill(fill, catalog);
+                    self.memory.fill(fill);
+                    self.occupy(&fill.work, WorkClass::Copy, 0, catalog);
                 }
-                Event::Allocation(allocation) => self.gpu.allocation(allocation),
-                Event::Paging(paging) => self.gpu.paging(paging),
+                Event::Allocation(allocation) => self.memory.allocation(allocation),
+                Event::Paging(paging) => self.memory.paging(paging),
             }
+        }
+        if self.stalls.is_full() {
+            // The work between the older stalls has long come.
+            self.fold_all_but(KEPT_SPANS / 8, catalog);
+            self.stalls.forget_older_half();
         }
     }
 
-    pub fn finish(self, catalog: &Catalog) -> Report {
+    #[inline]
+    fn occupy(&mut self, work: &Work, class: WorkClass, kernels: u64, catalog: &Catalog) {
+        self.ranges.credit(work, kernels);
+        let Stream { process, device, .. } = catalog.streams[work.stream];
+        if self.devices.entry(device).add(work, class, process) {
+            self.fold_all_but(KEPT_SPANS, catalog);
+        }
+    }
+
+    fn fold_all_but(&mut self, count: usize, catalog: &Catalog) {
+        let (warm, stalls) = (self.end_of_startup(catalog), self.stalls.sorted());
+        self.devices
+            .values_mut()
+            .iter_mut()
+            .for_each(|device| device.fold_all_but(count, warm, stalls, catalog));
+    }
+
+    /// A window, or another tool's profile, may have none of the start-up in it.
+    fn end_of_startup(&self, catalog: &Catalog) -> Timestamp {
+        let is_imported = catalog.runs.values().iter().any(|run| run.source.is_some());
+        let mid_run = self.kernels.first_start().and_then(|first| self.calls.began_mid_run(first));
+        let starts_late = self.window.is_some_and(|window| window.start > catalog.origin());
+        let is_warm = mid_run.map_or(starts_late, |mid_run| mid_run && (is_imported || starts_late));
+        if is_warm { Timestamp(0) } else { self.kernels.end_of_startup() }
+    }
+
+    pub fn finish(mut self, catalog: &Catalog) -> Draft {
         let processes = catalog.processes.iter().map(|(id, process)| {
             let [kernels, markers] = self.by_process.get(id).copied().unwrap_or_default();
             ProcessInfo {
@@ -59,21 +116,133 @@ impl Analyzer {
         });
         let mut report = Report {
             schema: SCHEMA,
-            recording: describe(catalog.runs.values(), self.latest),
+            recording: describe(catalog, self.latest, self.window),
             processes: processes.collect(),
             lost: caveats::losses(catalog),
             notes: caveats::notes(catalog),
             ..Report::default()
         };
-        self.host.finish(catalog, &mut report);
-        self.gpu.finish(catalog, &mut report);
+        let warm = self.end_of_startup(catalog);
+        self.fold_all_but(0, catalog);
+        let gaps = self.finish_devices(catalog, &mut report);
+        let stalls = self.finish_stalls(catalog, &report);
+        self.calls.finish(catalog, &mut report);
+        self.memory.finish(catalog, &mut report);
+        let is_approximate = self.kernels.finish(catalog, &mut report)
+            | self.devices.values().iter().any(|device| device.backlog.approximate);
+        let kernels_in_ranges = self.ranges.finish(catalog, &mut report);
+        let remarks = caveats::remarks(&report, kernels_in_ranges, is_approximate);
+        report.notes.extend(remarks.map(|text| Caveat { kind: NoteKind::Remark, text }));
+        Draft { steps: StepSearch::new(&self.ranges, &report, warm, catalog), report, gaps, stalls }
+    }
+
+    fn finish_devices(&mut self, catalog: &Catalog, report: &mut Report) -> Vec<(u32, Gap, Moment)> {
+        let (first_calls, mut gaps) = (self.calls.slow_first_calls(), Vec::new());
+        for (id, device) in catalog.devices.iter().filter(|(_, device)| !device.is_cpu()) {
+            let (time, index) = (self.devices.entry(id), catalog.gpu_index(id));
+            time.excuse_first_calls(&first_calls);
+            report.devices.extend(time.totals(index, device));
+            gaps.extend(time.gaps.iter().flat_map(|gaps| &gaps.0).map(|(_, gap)| (index, *gap)));
+        }
+        report.devices.sort_by_key(|device| device.index);
+        gaps.sort_by_key(|(_, gap)| Reverse(gap.span.nanoseconds()));
+        // The findings are about the main device, so its gaps are listed however long the others' are.
+        let (main, mut counts) = (report.main_device().map(|device| device.index), [0; 3]);
+        gaps.retain(|(index, gap)| {
+            let group = if gap.startup { 0 } else { 1 + usize::from(Some(*index) == main) };
+            counts[group] += 1;
+            counts[group] <= [LISTED_STARTUP_GAPS, LISTED_GAPS, LISTED_GAPS][group]
+        });
+        gaps.into_iter().map(|(index, gap)| (index, gap, Moment::new(gap.span, gap.thread))).collect()
+    }
+
+    /// Those of the main device.
+    fn finish_stalls(&self, catalog: &Catalog, report: &Report) -> Vec<(StallTotal, Vec<(u64, Moment)>)> {
+        let is_main = |id| {
+            !catalog.devices[id].is_cpu()
+                && report.main_device().is_some_and(|main| main.index == catalog.gpu_index(id))
+        };
+        let blames =
+            self.devices.iter().filter(|(id, _)| is_main(*id)).flat_map(|(_, device)| &device.ledger.by_name);
+        let mut blames: Vec<_> = blames.filter(|(_, blame)| blame.idle_ns > 0).collect();
+        blames.sort_by_key(|(name, blame)| (Reverse(blame.idle_ns), **name));
+        let with_moments = |(name, &Blame { allocates, calls, idle_ns, ref worst }): (&NameId, &Blame)| {
+            let total = StallTotal {
+                name: catalog.name(*name).into(),
+                allocates,
+                calls,
+                idle_ns,
+                place: Place::default(),
+            };
+            (
+                total,
+                worst.0.iter().map(|(time, stall)| (*time, Moment::new(stall.span, stall.thread))).collect(),
+            )
+        };
+        blames.into_iter().take(LISTED_STALLS).map(with_moments).collect()
+    }
+}
+
+/// A report that still lacks what happened in some moments.
+pub struct Draft {
+    report: Report,
+    gaps: Vec<(u32, Gap, Moment)>,
+    stalls: Vec<(StallTotal, Vec<(u64, Moment)>)>,
+    steps: Option<StepSearch>,
+}
+
+impl Draft {
+    fn moments(&mut self) -> impl Iterator<Item = &mut Moment> {
+        (self.gaps.iter_mut().map(|(.., moment)| moment))
+            .chain(self.stalls.iter_mut().flat_map(|(_, moments)| moments).map(|(_, moment)| moment))
+            .chain(self.steps.iter_mut().flat_map(|steps| &mut steps.moments).map(|(_, moment)| moment))
+    }
+
+    /// `add` needs only the events that touch these.
+    pub fn spans(&mut self) -> Vec<Span> {
+        self.moments().map(|moment| moment.span).collect()
+    }
+
+    pub fn add(&mut self, catalog: &Catalog, events: &[Event]) {
+        let Some(covered) = events.iter().map(Event::span).reduce(Span::cover) else { return };
+        self.moments()
+            .filter(|moment| moment.span.overlap(covered).is_some())
+            .for_each(|moment| moment.add(catalog, events));
+    }
+
+    pub fn finish(self, catalog: &Catalog) -> Report {
+        let Draft { mut report, gaps, stalls, steps } = self;
+        let describe_gap = |(device, Gap { span, startup, .. }, moment): (u32, Gap, Moment)| {
+            let (call_ns, call) =
+                moment.main_call(catalog).filter(|(time, _)| *time >= span.nanoseconds() / 4).unzip();
+            let (start_ns, place) =
+                (span.start.since(Timestamp(report.recording.origin_ns)), moment.main_place(catalog));
+            IdleGap {
+                device,
+                start_ns,
+                duration_ns: span.nanoseconds(),
+                startup,
+                call,
+                call_ns: call_ns.unwrap_or(0),
+                place,
+            }
+        };
+        report.idle_gaps = gaps.into_iter().map(describe_gap).collect();
+        for (total, moments) in stalls {
+            let place =
+                Place::heaviest(moments.iter().map(|(time, moment)| (moment.main_place(catalog), *time)));
+            report.stalls.push(StallTotal { place, ..total });
+        }
+        report.steps = steps.map(|steps| steps.finish(&report, catalog));
         report.findings = findings::find(&report);
+        (report.headline, report.next) = (verdict::headline(&report), verdict::next_step(&report));
         report
     }
 }
 
 /// Hosts have clocks of their own, so the duration of many runs is that of the longest.
-fn describe(runs: &[Run], latest_event: Timestamp) -> RecordingInfo {
+fn describe(catalog: &Catalog, latest_event: Timestamp, window: Option<Span>) -> RecordingInfo {
+    let (runs, origin) = (catalog.runs.values(), catalog.origin());
     let Some(first) = runs.first() else { return RecordingInfo::default() };
     let recorded = |run: &Run| Span {
         start: run.window.start,
@@ -81,12 +250,25 @@ fn describe(runs: &[Run], latest_event: Timestamp) -> RecordingInfo {
     };
     let failure =
         runs.iter().filter_map(|run| run.exit).find(|exit| !matches!(exit, Exit::Code(0) | Exit::Unknown));
+    let (sources, intermittent) =
+        (|| runs.iter().filter_map(|run| run.source.as_ref()), runs.iter().any(|run| run.intermittent));
+    let formats: BTreeSet<_> =
+        runs.iter().map(|run| run.source.as_ref().map_or("wavetap", |source| &source.format)).collect();
     RecordingInfo {
         command: first.command.join(" "),
-        duration_ns: runs.iter().map(|run| recorded(run).nanoseconds()).max().unwrap_or(0),
+        duration_ns: window.map_or_else(
+            || runs.iter().map(|run| recorded(run).nanoseconds()).max().unwrap_or(0),
+            Span::nanoseconds,
+        ),
         delay_ns: first.window.start.since(first.started),
-        intermittent: runs.iter().any(|run| run.intermittent),
+        intermittent,
         exit: failure.or(first.exit),
-        complete: runs.iter().all(|run| run.ended.is_some()),
+        complete: runs.iter().all(|run| run.ended.is_some()) && !sources().any(|source| source.partial),
+        formats: formats.into_iter().map(Into::into).collect(),
+        origin_ns: origin.0,
+        window_ns: window.map(|window| [window.start, window.end].map(|time| time.since(origin))),
+        has_true_gaps: !intermittent
+            && !sources().any(|source| source.serialised)
+            && caveats::separate_runs(runs) == 1,
     }
 }

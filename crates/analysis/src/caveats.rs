@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wavetap_model::{Catalog, LossCause, NoteKind, units};
+use wavetap_model::{CallClass, Catalog, LossCause, NoteKind, Run, units};
 
-use crate::{Caveat, LossTotal, Lost};
+use crate::{Caveat, LossTotal, Lost, Report};
 
 pub fn losses(catalog: &Catalog) -> Lost {
     let mut totals: BTreeMap<LossCause, (u64, Option<u64>)> = BTreeMap::new();
@@ -52,6 +52,7 @@ fn explain(cause: LossCause, count: u64) -> String {
         ),
         LossCause::DamagedMemory => ("event", "or more, since the program wrote over wavetap's buffer"),
         LossCause::DamagedJournal => ("event", "their part of the journal is damaged"),
+        LossCause::BeforeExport => ("event", "the recording that this file was made from had lost them"),
     };
     format!("Lost {}: {why}.", units::counted(count, noun))
 }
@@ -60,17 +61,64 @@ fn explain(cause: LossCause, count: u64) -> String {
 pub fn notes(catalog: &Catalog) -> Vec<Caveat> {
     let mut notes: BTreeSet<_> =
         catalog.notes.iter().map(|note| Caveat { kind: note.kind, text: note.text.clone() }).collect();
-    let jobs: BTreeSet<_> = catalog.runs.values().iter().map(|run| &run.job).collect();
-    if jobs.len() > 1 {
-        let text =
-            format!("This adds up {} separate runs. Give one run's folder to see it alone.", jobs.len());
+    if let runs @ 2.. = separate_runs(catalog.runs.values()) {
+        let text = format!(
+            "This adds up {runs} separate runs. Give one run's files to see it alone, or compare two with `diff`."
+        );
         notes.insert(Caveat { kind: NoteKind::Warning, text });
+    }
+    if catalog.runs.values().iter().any(|run| run.source.as_ref().is_some_and(|source| source.serialised)) {
+        let text = "Kernels ran one at a time to collect counters, so the gaps between them say nothing of the program. \
+            The counters themselves are not analysed.";
+        notes.insert(Caveat { kind: NoteKind::Remark, text: text.into() });
     }
     if catalog.runs.values().iter().any(|run| run.intermittent) && !catalog.streams.values().is_empty() {
         let text = "Recording was off at times, and the GPU counts as idle then.".into();
         notes.insert(Caveat { kind: NoteKind::Remark, text });
     }
     notes.into_iter().collect()
+}
+
+/// Other tools give the processes of a job no common id. They are taken for one run unless one ended before another
+/// with its format, host and rank began.
+pub fn separate_runs(runs: &[Run]) -> usize {
+    let jobs: BTreeSet<_> = runs.iter().filter(|run| run.source.is_none()).map(|run| &run.job).collect();
+    let mut imported: Vec<_> =
+        runs.iter().filter_map(|run| Some((&run.source.as_ref()?.format, run))).collect();
+    imported.sort_by_key(|(_, run)| run.started);
+    let (mut turns, mut by_format) = (BTreeMap::new(), BTreeMap::new());
+    for (format, run) in imported.into_iter().filter(|(_, run)| run.window.nanoseconds() > 0) {
+        let (count, end) = turns.entry((format, &run.host.name, run.rank)).or_insert((1, run.window.end));
+        *count += usize::from(run.started > *end);
+        *end = run.window.end.max(*end);
+        by_format.entry(format).and_modify(|most: &mut usize| *most = (*most).max(*count)).or_insert(1);
+    }
+    (jobs.len() + by_format.values().sum::<usize>()).max(1)
+}
+
+/// What the totals show to be missing.
+pub fn remarks(
+    report: &Report,
+    kernels_in_ranges: u64,
+    is_approximate: bool,
+) -> impl Iterator<Item = String> + use<> {
+    let (kernels, copies) = (report.kernels.count, report.copies.all);
+    let is_imported = report.recording.formats.iter().any(|format| format != "wavetap")
+        && report.recording.window_ns.is_none();
+    let has_launches = report.api.by_name.iter().any(|call| call.class == CallClass::Launch.label());
+    let unplaced = if report.operators.count > 0 && is_imported { kernels - kernels_in_ranges } else { 0 };
+    [
+        is_approximate.then(|| "Busy time is a lower bound: some GPU work was reported long after it ran.".into()),
+        (copies.count > 0 && copies.bytes == 0).then(|| "The profile gives no sizes for its copies, so their rate is unknown.".into()),
+        (is_imported && has_launches && kernels == 0).then(|| "The program launched kernels, but they are not in this profile.".into()),
+        (is_imported && kernels > 0 && report.api.count == 0).then(|| "The profile has no API calls, so it cannot say what the host was waiting for.".into()),
+        (unplaced > kernels / 20).then(|| {
+            let (count, all) = (units::count(unplaced), units::counted(kernels, "kernel"));
+            format!("{count} of {all} count for no operator or range, as when they were launched before the profile began.")
+        }),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// Losses and the notes that tell of something missing, as sentences.

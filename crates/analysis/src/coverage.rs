@@ -1,80 +1,89 @@
 //! The time that spans cover between them, in flat memory.
 //!
 //! Spans come nearly in order of time. They are sorted in batches, and the oldest are folded into sums.
-//! The result is exact unless a span starts before that fold, half a million disjoint spans back.
+//! The result is exact unless a span starts before that fold, half a million spans back.
 
 use wavetap_model::{Span, Timestamp};
 
-const KEPT_SPANS: usize = 1 << 19;
-/// A longer gap is a pause in the program; a shorter one is the host not keeping up.
-const SHORT_GAP_NS: u64 = 1_000_000;
+pub const KEPT_SPANS: usize = 1 << 19;
 
-/// Start-up is over long before a program has paused this often.
-const KEPT_PAUSES: usize = 10_000;
-
-#[derive(Debug, Default)]
-pub struct Covered {
+/// Spans must come in order of their starts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Union {
     pub whole: Option<Span>,
-    pub busy_ns: u64,
-    pub short_gaps_ns: u64,
-    pub approximate: bool,
-    first_pauses: Vec<Span>,
+    pub covered_ns: u64,
 }
 
-impl Covered {
+impl Union {
+    /// Gives the gap before it, if there is one.
+    #[inline]
+    pub fn add(&mut self, span: Span) -> Option<Span> {
+        let reached = self.whole.map_or(span.start, |whole| whole.end);
+        self.covered_ns += span.end.since(span.start.max(reached));
+        self.whole = Some(self.whole.map_or(span, |whole| whole.cover(span)));
+        (span.start > reached).then_some(Span { start: reached, end: span.start })
+    }
+
     pub fn span_ns(&self) -> u64 {
         self.whole.map_or(0, Span::nanoseconds)
     }
+}
 
-    /// The time in long gaps that were over by `time`.
-    pub fn paused_before(&self, time: Timestamp) -> u64 {
-        self.first_pauses.iter().filter(|pause| pause.end <= time).map(|pause| pause.nanoseconds()).sum()
+/// Spans that wait to be folded, each with a value.
+pub struct Backlog<T> {
+    items: Vec<(Span, T)>,
+    folded_until: Timestamp,
+    /// One came after a later one was folded.
+    pub approximate: bool,
+}
+
+impl<T> Default for Backlog<T> {
+    fn default() -> Self {
+        Backlog { items: Vec::new(), folded_until: Timestamp(0), approximate: false }
+    }
+}
+
+impl<T> Backlog<T> {
+    /// True if it is time to fold.
+    #[inline]
+    pub fn add(&mut self, span: Span, value: T) -> bool {
+        self.items.push((span, value));
+        self.items.len() >= 2 * KEPT_SPANS
     }
 
-    /// Spans must come in order of their starts.
-    fn fold(&mut self, span: Span) {
-        let reached = self.whole.map_or(span.start, |whole| whole.end);
-        self.approximate |= span.start < reached;
-        self.busy_ns += span.end.since(span.start.max(reached));
-        let gap = Span { start: reached, end: span.start };
-        if gap.nanoseconds() < SHORT_GAP_NS {
-            self.short_gaps_ns += gap.nanoseconds();
-        } else if self.first_pauses.len() < KEPT_PAUSES {
-            self.first_pauses.push(gap);
+    pub fn take_all_but(&mut self, count: usize) -> impl Iterator<Item = (Span, T)> {
+        self.items.sort_by_key(|(span, _)| span.start);
+        let old = self.items.len().saturating_sub(count);
+        if let [(first, _), .., (last, _)] = &self.items[..old] {
+            self.approximate |= first.start < self.folded_until;
+            self.folded_until = self.folded_until.max(last.start);
         }
-        self.whole = Some(self.whole.map_or(span, |whole| whole.cover(span)));
+        self.items.drain(..old)
     }
 }
 
 #[derive(Default)]
 pub struct Coverage {
-    spans: Vec<Span>,
-    folded: Covered,
+    backlog: Backlog<()>,
+    union: Union,
 }
 
 impl Coverage {
     #[inline]
     pub fn add(&mut self, span: Span) {
-        self.spans.push(span);
-        if self.spans.len() == 2 * KEPT_SPANS {
+        if self.backlog.add(span, ()) {
             self.fold_all_but(KEPT_SPANS);
         }
     }
 
-    pub fn finish(mut self) -> Covered {
+    /// And whether it is approximate.
+    pub fn finish(mut self) -> (Union, bool) {
         self.fold_all_but(0);
-        self.folded
+        (self.union, self.backlog.approximate)
     }
 
     fn fold_all_but(&mut self, count: usize) {
-        self.spans.sort_by_key(|span| span.start);
-        self.spans.dedup_by(|next, kept| {
-            let touches = next.start <= kept.end;
-            kept.end = kept.end.max(if touches { next.end } else { Timestamp(0) });
-            touches
-        });
-        let old = self.spans.len().saturating_sub(count);
-        self.spans.drain(..old).for_each(|span| self.folded.fold(span));
+        self.backlog.take_all_but(count).for_each(|(span, ())| _ = self.union.add(span));
     }
 }
 
@@ -85,7 +94,7 @@ mod tests {
 
     use super::*;
 
-    fn cover(spans: impl IntoIterator<Item = (u64, u64)>) -> Covered {
+    fn cover(spans: impl IntoIterator<Item = (u64, u64)>) -> (Union, bool) {
         let mut coverage = Coverage::default();
         for (start, length) in spans {
             coverage.add(Span { start: Timestamp(start), end: Timestamp(start + length) });
@@ -99,9 +108,8 @@ mod tests {
         #[test]
         fn equals_counting_each_nanosecond(spans in prop::collection::vec((0u64..300, 0u64..30), 0..40)) {
             let busy = (0..330).filter(|time| spans.iter().any(|(start, length)| (*start..start + length).contains(time)));
-            let covered = cover(spans.clone());
-            prop_assert_eq!((covered.busy_ns, covered.approximate), (busy.count() as u64, false));
-            prop_assert_eq!(covered.busy_ns + covered.short_gaps_ns, covered.span_ns());
+            let (union, approximate) = cover(spans.clone());
+            prop_assert_eq!((union.covered_ns, approximate), (busy.count() as u64, false));
         }
     }
 
@@ -109,8 +117,8 @@ mod tests {
     fn stays_exact_past_its_memory_and_admits_a_span_that_came_too_late() {
         let count = 4 * KEPT_SPANS as u64;
         let shuffled = || (0..count).map(|index| ((index ^ 1023) * 10, 3));
-        let covered = cover(shuffled());
-        assert_eq!((covered.busy_ns, covered.approximate), (count * 3, false));
-        assert!(cover(shuffled().chain([(5, 1)])).approximate);
+        let (union, approximate) = cover(shuffled());
+        assert_eq!((union.covered_ns, approximate), (count * 3, false));
+        assert!(cover(shuffled().chain([(5, 1)])).1);
     }
 }

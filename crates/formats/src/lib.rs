@@ -1,26 +1,35 @@
-//! Readers and writers. A [`Recording`] reads journals as one stream of events, and an [`Export`] writes
-//! that stream in another format. Neither holds more than a block of events in memory.
+//! Readers and writers. [`Inputs`] are the profiles that some paths stand for, a [`Recording`] reads them as one
+//! stream of events, and an [`Export`] writes that stream in another format. None holds all events in memory.
 
 mod amd;
 mod config;
 mod csv;
 mod error;
 mod export;
+mod import;
 mod inputs;
 pub mod journal;
 mod json;
+mod kineto;
+mod nsight;
 mod otf2;
 mod output;
 mod perfetto;
 mod recording;
 mod renumber;
-mod rocpd;
+pub mod rocpd;
+mod rpd;
+mod scratch;
 mod style;
 mod summary;
+mod window;
 
+pub use csv::quoted as csv_quoted;
 pub use error::{Error, Result};
 pub use export::{Export, Routing, Written};
-pub use inputs::{PREVIOUS_FOLDER, find_journals};
+pub use inputs::{Found, Inputs, PREVIOUS_FOLDER, Profile};
 pub use output::{Destination, Format, create_private_folder};
 pub use recording::Recording;
+pub use scratch::Scratch;
 pub use style::{AgentIndex, KernelNames, Style, SummaryStyle};
+pub use window::{Bound, Edges, Window};

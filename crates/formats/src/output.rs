@@ -6,10 +6,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
 use wavetap_model::{Catalog, Event, ProcessId};
 
-use crate::{Error, Result, Style, Written, amd, config, csv, json, otf2, perfetto, rocpd, summary};
+use crate::{Error, Result, Scratch, Style, Written, amd, config, csv, json, otf2, perfetto, rocpd, summary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
@@ -95,7 +94,7 @@ pub trait Writer: Send {
 pub struct Output {
     pub members: Members,
     writer: Box<dyn Writer>,
-    draft: TempDir,
+    draft: Scratch,
     destination: Destination,
     /// How many more bytes of records it takes to be kept.
     bytes_lacking: u64,
@@ -120,11 +119,9 @@ impl Output {
             Format::Config => config::ENDING,
             Format::Summary => style.summary.file.as_deref().unwrap_or("summary"),
         });
-        let start = || -> io::Result<(Box<dyn Writer>, TempDir)> {
+        let start = || -> io::Result<(Box<dyn Writer>, Scratch)> {
             create_private_folder(&destination.folder)?;
-            let mut builder = tempfile::Builder::new();
-            let private = builder.prefix(".wavetap-partial-").permissions(Permissions::from_mode(0o700));
-            let draft = private.tempdir_in(&destination.folder)?;
+            let draft = Scratch::inside(&destination.folder)?;
             let place = Destination { folder: draft.path().into(), stem: destination.stem.clone() };
             let writer: Box<dyn Writer> = match format {
                 Format::Rocpd => Box::new(rocpd::Database::create(&place, style, catalog, &members)?),
@@ -162,8 +159,9 @@ impl Output {
             return Ok(());
         }
         written.text += &writer.finish(catalog, &members).map_err(Error::writing(&shown))?;
-        let names =
-            || fs::read_dir(&draft)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect();
+        let names = || {
+            fs::read_dir(draft.path())?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+        };
         let names: io::Result<BTreeSet<String>> = names();
         let names = names.map_err(Error::writing(&shown))?;
         let is_foreign = |name: &&String| {

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use wavetap_model::{Catalog, Event, Loss, LossCause, Note, NoteKind, RunId, Timestamp, units};
+use wavetap_model::{Catalog, Event, Loss, LossCause, Note, NoteKind, RunId, Span, Timestamp, units};
 
 use crate::journal::{Block, BlockBuffers, JournalReader};
 use crate::renumber::{KnownNames, Renumbering};
-use crate::{Error, Result};
+use crate::{Error, Result, Window};
 
 struct Source {
     reader: JournalReader,
@@ -26,17 +26,30 @@ pub struct Recording {
     buffers: BlockBuffers,
     events: Vec<Event>,
     bytes_in_closed_sources: u64,
+    window: Option<Window>,
+    /// Blocks that touch none of these are skipped.
+    interest: Option<Vec<Span>>,
+    extent: Option<Span>,
 }
 
 impl Recording {
     /// A journal that is given twice, or with a copy of itself, counts once. One that holds nothing is
     /// left out with a warning, if others do hold something.
     pub fn open(paths: &[PathBuf]) -> Result<Recording> {
+        Recording::from_readers(paths.iter().map(|path| {
+            Ok((path.as_path(), Box::new(File::open(path).map_err(Error::reading(path))?) as Box<dyn Read>))
+        }))
+    }
+
+    pub(crate) fn from_readers<'a>(
+        journals: impl Iterator<Item = Result<(&'a Path, Box<dyn Read>)>>,
+    ) -> Result<Recording> {
         let mut recording = Recording::default();
         let mut first_failure = None;
-        for path in paths {
-            match recording.add(path, Box::new(File::open(path).map_err(Error::reading(path))?)) {
-                Err(error @ (Error::Empty(_) | Error::DamagedStart(_) | Error::NotJournal(_))) => {
+        for journal in journals {
+            let (path, input) = journal?;
+            match recording.add(path, input) {
+                Err(error @ (Error::Empty(_) | Error::DamagedStart(_) | Error::NotProfile(_))) => {
                     recording.warn(format!("Left out: {error}."));
                     first_failure.get_or_insert(error);
                 }
@@ -56,10 +69,8 @@ impl Recording {
     fn add(&mut self, path: &Path, input: Box<dyn Read>) -> Result<()> {
         let (reader, run) = JournalReader::open(path, input)?;
         let runs = self.catalog.runs.values();
-        if runs
-            .iter()
-            .any(|other| (&other.job, other.rank, other.started) == (&run.job, run.rank, run.started))
-        {
+        let identity = run.identity();
+        if runs.iter().any(|other| other.started == run.started && other.identity() == identity) {
             return Ok(());
         }
         let mut ids = Renumbering::new(runs.len());
@@ -75,6 +86,25 @@ impl Recording {
         &self.catalog
     }
 
+    pub(crate) fn set_context(&mut self, notes: &[Note], window: Option<Window>) {
+        self.catalog.notes.extend_from_slice(notes);
+        self.window = window;
+    }
+
+    pub fn window(&self) -> Option<Span> {
+        self.window.map(|window| window.span)
+    }
+
+    /// From now on, events that touch none of these may be left out, which is much faster.
+    pub fn narrow_to(&mut self, spans: Vec<Span>) {
+        self.interest = Some(spans);
+    }
+
+    /// From the first event so far to the last, those that were left out included.
+    pub fn extent(&self) -> Option<Span> {
+        self.extent
+    }
+
     pub fn bytes_read(&self) -> u64 {
         self.bytes_in_closed_sources + self.sources.iter().map(|source| source.reader.position()).sum::<u64>()
     }
@@ -85,14 +115,23 @@ impl Recording {
         while let Some(index) = (0..self.sources.len()).min_by_key(|&index| self.sources[index].reached) {
             let source = &mut self.sources[index];
             let at = source.reader.position();
-            let damaged = match source.reader.next_block(&mut self.buffers, &mut self.events)? {
-                Block::Events { last }
-                    if self.events.iter_mut().all(|event| source.ids.event(event).is_ok()) =>
-                {
-                    source.reached = source.reached.max(last);
+            let wants = |block: Span| {
+                let touches = |span: &Span| span.overlap(block).is_some();
+                self.window.is_none_or(|window| touches(&window.span))
+                    && self.interest.as_ref().is_none_or(|spans| spans.iter().any(touches))
+            };
+            let block = source.reader.next_block(&mut self.buffers, &mut self.events, wants)?;
+            if let Block::Events(span) | Block::Skipped(span) = block {
+                source.reached = source.reached.max(span.end);
+                self.extent = Some(self.extent.map_or(span, |extent| extent.cover(span)));
+            }
+            let damaged = match block {
+                Block::Events(_) if self.events.iter_mut().all(|event| source.ids.event(event).is_ok()) => {
+                    self.window.iter().for_each(|window| window.apply(&mut self.events));
                     return Ok(Some((&self.catalog, &self.events)));
                 }
-                Block::Events { .. } => {
+                Block::Skipped(_) => continue,
+                Block::Events(_) => {
                     self.skip_events(index, at, self.events.len() as u64);
                     continue;
                 }

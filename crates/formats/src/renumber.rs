@@ -76,7 +76,18 @@ impl Renumbering {
                 map(&self.processes, &mut thread.process)?;
                 put(&mut self.threads, id, &mut catalog.threads, thread)
             }
-            Definition::Device(id, device) => {
+            Definition::Device(id, mut device) => {
+                // Ranks that each see one GPU all call it 0.
+                let gpus = || {
+                    catalog
+                        .devices
+                        .iter()
+                        .filter(|(_, other)| !other.is_cpu())
+                        .map(|(id, _)| catalog.gpu_index(id))
+                };
+                if device.index.is_some_and(|index| gpus().any(|taken| taken == index)) {
+                    device.index = gpus().max().map(|last| last.saturating_add(1));
+                }
                 let same = catalog.devices.iter().find(|(_, other)| other.is_same(&device));
                 match same.map(|(place, _)| place) {
                     Some(place) if self.devices.get(id).is_none() => append(&mut self.devices, id, || place),

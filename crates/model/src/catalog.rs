@@ -28,7 +28,22 @@ impl Catalog {
 
     /// The number by which users know a GPU: its place among the GPUs.
     pub fn gpu_index(&self, id: DeviceId) -> u32 {
-        self.devices.values()[..id.index()].iter().filter(|device| !device.is_cpu()).count() as u32
+        let place = || self.devices.values()[..id.index()].iter().filter(|device| !device.is_cpu()).count();
+        self.devices[id].index.unwrap_or_else(|| place() as u32)
+    }
+
+    /// What times shown to users count from.
+    pub fn origin(&self) -> Timestamp {
+        self.runs.values().iter().map(|run| run.started).min().unwrap_or_default()
+    }
+
+    pub fn is_main_thread(&self, thread: ThreadId) -> bool {
+        let thread = &self.threads[thread];
+        thread.tid == self.processes[thread.process].pid
+    }
+
+    pub fn role(&self, name: NameId, domain: Option<NameId>) -> Role<'_> {
+        Role::of(self.name(name), domain.map(|domain| self.name(domain)))
     }
 
     pub fn process_of(&self, event: &Event) -> ProcessId {

@@ -45,6 +45,33 @@ pub struct Run {
     pub ended: Option<Timestamp>,
     /// `None` if the recording ended before the command did.
     pub exit: Option<Exit>,
+    /// For what was read from a file of another format.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+}
+
+impl Run {
+    /// Tells it from every other run, and is the same in a copy.
+    pub fn identity(&self) -> String {
+        match &self.source {
+            Some(source) => source.fingerprint.clone(),
+            None => format!("{}/{}/{}", self.job, self.rank.map_or(-1, i64::from), self.started.0),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub format: String,
+    pub path: String,
+    /// A hash of the events' times.
+    pub fingerprint: String,
+    /// The jobs or identities of the runs that it was converted from, where it tells.
+    pub made_from: Vec<String>,
+    /// The file is cut or damaged.
+    pub partial: bool,
+    /// Kernels ran one at a time to collect counters, so the gaps between them are the profiler's.
+    pub serialised: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +126,9 @@ pub struct Device {
     /// For what AMD's driver lists, which includes the CPUs.
     #[serde(default)]
     pub node: Option<Node>,
+    /// The GPU's number, where a profile gives one without listing the GPUs before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<u32>,
 }
 
 impl Device {
@@ -203,6 +233,8 @@ pub enum LossCause {
     DamagedJournal,
     /// Page and queue events.
     DroppedByDriver,
+    /// An export tells only how many its recording lost.
+    BeforeExport,
 }
 
 /// Something that the user should know, as a whole sentence.

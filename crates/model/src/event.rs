@@ -27,6 +27,30 @@ impl Event {
         }
     }
 
+    #[inline]
+    pub fn span_mut(&mut self) -> &mut Span {
+        match self {
+            Event::Marker(Marker { span, .. })
+            | Event::Call(Call { span, .. })
+            | Event::Allocation(Allocation { span, .. })
+            | Event::Paging(Paging { span, .. }) => span,
+            Event::Kernel(Kernel { work, .. })
+            | Event::Copy(MemoryCopy { work, .. })
+            | Event::Fill(Fill { work, .. }) => &mut work.span,
+        }
+    }
+
+    /// If it ran on a GPU.
+    #[inline]
+    pub fn work(&self) -> Option<&Work> {
+        match self {
+            Event::Kernel(Kernel { work, .. })
+            | Event::Copy(MemoryCopy { work, .. })
+            | Event::Fill(Fill { work, .. }) => Some(work),
+            _ => None,
+        }
+    }
+
     /// The thread that did or caused it, and the id that ties it to other events.
     #[inline]
     pub fn thread_and_call(&self) -> (ThreadId, Option<CallId>) {
@@ -52,6 +76,10 @@ macro_rules! stored_enum {
         impl $name {
             pub const ALL: &[$name] = &[$($name::$variant),*];
 
+            pub fn from_label(label: &str) -> Option<$name> {
+                $name::ALL.iter().copied().find(|value| value.label() == label)
+            }
+
             /// The name under which users see it, in JSON too.
             pub fn label(self) -> &'static str {
                 match self { $($name::$variant => $label,)* }
@@ -70,7 +98,7 @@ stored_enum! {
     }
 }
 
-stored_enum! { MarkerApi { Roctx = "ROCTx", Nvtx = "NVTX", } }
+stored_enum! { MarkerApi { Roctx = "ROCTx", Nvtx = "NVTX", Framework = "PyTorch", } }
 
 stored_enum! {
     Api {
@@ -118,6 +146,12 @@ stored_enum! {
         DeviceToDevice = "device_to_device",
         HostToHost = "host_to_host",
         PeerToPeer = "peer_to_peer",
+    }
+}
+
+impl Direction {
+    pub fn crosses_to_host(self) -> bool {
+        matches!(self, Direction::HostToDevice | Direction::DeviceToHost)
     }
 }
 
@@ -184,7 +218,7 @@ pub struct Call {
 }
 
 /// Who asked for something.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Origin {
     /// The process's main thread, if the call is unknown.
     pub thread: ThreadId,

@@ -102,6 +102,10 @@ impl<I: Id, T> IdList<I, T> {
     pub fn values(&self) -> &[T] {
         &self.items
     }
+
+    pub fn values_mut(&mut self) -> &mut [T] {
+        &mut self.items
+    }
 }
 
 impl<I: Id, T> Index<I> for IdList<I, T> {

@@ -7,6 +7,7 @@ mod catalog;
 mod definition;
 mod event;
 mod id;
+mod role;
 mod time;
 pub mod units;
 
@@ -14,4 +15,5 @@ pub use catalog::{Catalog, UnknownId};
 pub use definition::*;
 pub use event::*;
 pub use id::*;
+pub use role::Role;
 pub use time::{ClockMap, Span, Timestamp};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Nanoseconds on the host's `CLOCK_BOOTTIME`.
+/// Nanoseconds on the host's `CLOCK_BOOTTIME`, or on the clock of the tool that made the profile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Timestamp(pub u64);
 
@@ -28,6 +28,11 @@ pub struct Span {
 }
 
 impl Span {
+    #[inline]
+    pub fn new(start: u64, end: u64) -> Span {
+        Span { start: Timestamp(start), end: Timestamp(end) }
+    }
+
     pub fn instant(time: Timestamp) -> Span {
         Span { start: time, end: time }
     }
@@ -41,6 +46,13 @@ impl Span {
     #[inline]
     pub fn cover(self, other: Span) -> Span {
         Span { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
+    /// The part that is in both, which may be an instant.
+    #[inline]
+    pub fn overlap(self, other: Span) -> Option<Span> {
+        let (start, end) = (self.start.max(other.start), self.end.min(other.end));
+        (start <= end).then_some(Span { start, end })
     }
 
     #[inline]

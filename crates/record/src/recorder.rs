@@ -295,6 +295,7 @@ fn describe_run(settings: &Settings, started: Timestamp, schedule: &Schedule, la
         [system.nodename(), system.sysname(), system.release(), system.version(), system.machine()]
             .map(|text| text.to_string_lossy().into_owned());
     Run {
+        source: None,
         job: job::id(settings.rank.is_some(), processes::parent_of(launched_pid), &settings.command[0]),
         rank: settings.rank,
         command: settings.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),

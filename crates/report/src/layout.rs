@@ -23,20 +23,19 @@ pub fn abridge(text: &str, width: usize) -> String {
     }
 }
 
-/// The first column is a name, cut to fit, and the others are figures.
-pub fn table(heading: Vec<&str>, rows: Vec<Vec<String>>) -> String {
-    let figure_width = |column: usize| {
-        rows.iter().map(|row| row[column].len()).fold(heading[column].len(), usize::max).max(8) + 2
+/// The names are cut to fit, but no further than they can still be told apart.
+pub fn table(source: &crate::table::Table) -> String {
+    let figure_width = |(column, heading): (usize, &&str)| {
+        source.rows.iter().map(|row| row[column + 1].text.len()).fold(heading.len(), usize::max).max(8) + 2
     };
-    let widths: Vec<_> = (1..heading.len()).map(figure_width).collect();
-    let name_width = WIDTH.saturating_sub(widths.iter().sum()).max(24);
+    let widths: Vec<_> = source.headings.iter().enumerate().map(figure_width).collect();
+    let name_width = WIDTH.saturating_sub(widths.iter().sum()).max(40);
 
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(heading);
-    for mut row in rows {
-        row[0] =
-            format!("  {}", abridge(if row[0].is_empty() { "(no name)" } else { &row[0] }, name_width - 2));
-        let mut row = Row::from(row);
+    table.load_preset(presets::NOTHING).set_header([source.title.as_str()].iter().chain(&source.headings));
+    for cells in &source.rows {
+        let name = format!("  {}", abridge(&cells[0].text, name_width - 2));
+        let mut row = Row::from([&name].into_iter().chain(cells[1..].iter().map(|cell| &cell.text)));
         row.max_height(1);
         table.add_row(row);
     }
@@ -55,8 +54,8 @@ pub fn paragraph(label: &str, text: &str) -> String {
         .load_preset(presets::NOTHING)
         .set_content_arrangement(ContentArrangement::Dynamic)
         .set_width(WIDTH as u16);
-    table.add_row([label.into(), abridge(text, 6 * WIDTH)]);
+    table.add_row([label.into(), abridge(text, 8 * WIDTH)].into_iter().filter(|cell| !cell.is_empty()));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 0)));
-    table.set_constraints([ColumnConstraint::ContentWidth]);
+    table.set_constraints((!label.is_empty()).then_some(ColumnConstraint::ContentWidth));
     table.trim_fmt()
 }

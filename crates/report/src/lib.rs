@@ -1,12 +1,32 @@
-//! Shows a [`Report`](wavetap_analysis::Report) as terminal text or JSON.
+//! Shows a [`Report`](wavetap_analysis::Report) or a comparison as terminal text, Markdown, JSON or HTML.
 
+mod comparison;
+mod html;
 mod layout;
+mod markdown;
+mod prose;
+mod table;
 mod tables;
 mod text;
 
-pub use layout::printable;
-pub use text::{TextOptions, text};
+pub use comparison::{comparison_markdown, comparison_text};
+pub use html::html;
+pub use layout::{abridge, printable};
+pub use markdown::{escape as escape_markdown, markdown};
+pub use tables::Section;
+pub use text::text;
 
-pub fn json(report: &wavetap_analysis::Report) -> String {
-    serde_json::to_string_pretty(report).expect("a report is plain data") + "\n"
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The inputs, quoted for a shell.
+    pub paths: String,
+    pub summary: bool,
+    /// Shown whole.
+    pub sections: Vec<Section>,
+    /// Rows in each table.
+    pub top: Option<usize>,
+}
+
+pub fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("a report is plain data") + "\n"
 }

@@ -1,132 +1,321 @@
 //! The report's lists. Each gives nothing when it has no rows.
 
-use wavetap_analysis::{KernelTotal, Report, Timing, Transfers};
-use wavetap_model::units::{bandwidth, bytes, count, counted, duration, percent};
+use std::cmp::Reverse;
 
-use crate::layout::table;
+use wavetap_analysis::{DeviceUse, KernelTotal, Report, Timing, Transfers};
+use wavetap_model::units::bandwidth;
 
-fn timing_row(name: String, timing: &Timing) -> Vec<String> {
-    vec![name, count(timing.calls), duration(timing.total_ns), duration(timing.mean_ns())]
+use crate::table::{Cell, Table};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Section {
+    Gaps,
+    Kernels,
+    Transfers,
+    Ranges,
+    Api,
 }
 
-fn size([x, y, z]: [u32; 3]) -> String {
-    match (y, z) {
-        (1, 1) => x.to_string(),
-        (_, 1) => format!("{x}x{y}"),
-        _ => format!("{x}x{y}x{z}"),
+impl Section {
+    pub const ALL: [Section; 5] =
+        [Section::Gaps, Section::Kernels, Section::Transfers, Section::Ranges, Section::Api];
+
+    pub(crate) fn tables(self, report: &Report, limit: usize) -> Vec<Table> {
+        let tables = match self {
+            Section::Gaps => [devices(report), gaps(report, limit), slow_steps(report, limit)],
+            Section::Kernels => {
+                [kernels(report, limit, true), kernel_resources(report, limit), graph_nodes(report, limit)]
+            }
+            Section::Transfers => [transfers(report, limit), driver_events(report), None],
+            Section::Ranges => [ranges(report, limit), operators(report, limit), functions(report, limit)],
+            Section::Api => [host_time(report), calls(report, limit), stalls(report, limit)],
+        };
+        tables.into_iter().flatten().collect()
+    }
+
+    pub(crate) fn when_empty(self) -> &'static str {
+        match self {
+            Section::Gaps => "No GPU work was recorded.",
+            Section::Kernels => "No kernels were recorded.",
+            Section::Transfers => "No copies were recorded.",
+            Section::Ranges => "No ranges or operators were recorded.",
+            Section::Api => "No API calls were recorded.",
+        }
     }
 }
 
-fn title(plural: &str, shown: usize, all: usize) -> String {
-    if shown < all { format!("{plural} (top {shown} of {})", count(all as u64)) } else { plural.into() }
+fn timing_row(name: Cell, timing: &Timing, more: impl IntoIterator<Item = Cell>) -> Vec<Cell> {
+    [name, Cell::count(timing.calls), Cell::duration(timing.total_ns), Cell::duration(timing.mean_ns())]
+        .into_iter()
+        .chain(more)
+        .collect()
 }
 
-pub fn kernels(report: &Report, limit: usize) -> Option<String> {
-    let row = |kernel: &KernelTotal| {
-        let mut row = timing_row(kernel.short_name.clone(), &kernel.timing);
-        row.push(percent(kernel.timing.total_ns, report.kernels.total_ns));
-        row
+fn size([x, y, z]: [u32; 3]) -> Cell {
+    let text = match (y, z) {
+        (1, 1) => x.to_string(),
+        (_, 1) => format!("{x}x{y}"),
+        _ => format!("{x}x{y}x{z}"),
     };
-    let (all, title) = (&report.kernels.by_name, title("Kernels", limit, report.kernels.by_name.len()));
-    (!all.is_empty()).then(|| {
-        table(vec![&title, "calls", "total", "mean", "share"], all.iter().take(limit).map(row).collect())
+    Cell::figure(text, f64::from(x) * f64::from(y) * f64::from(z)).unless(x == 0)
+}
+
+fn kernel_name(kernel: &KernelTotal) -> Cell {
+    let place = kernel.place.describe().map(|place| format!("\n\nLaunched by {place}")).unwrap_or_default();
+    Cell { detail: format!("{:.1000}{place}", kernel.name), ..Cell::text(&kernel.short_name) }
+}
+
+/// The parts of a GPU's span, in the order of [`TIME_PARTS`].
+pub fn time_parts(device: &DeviceUse) -> [u64; 6] {
+    [
+        device.compute_ns,
+        device.exposed_communication_ns,
+        device.exposed_copy_ns,
+        device.short_gaps_ns,
+        device.paused_ns(),
+        device.startup_ns,
+    ]
+}
+
+pub const TIME_PARTS: [&str; 6] = ["compute", "comms", "copies", "short gaps", "pauses", "start-up"];
+
+fn devices(report: &Report) -> Option<Table> {
+    Table::new("Each GPU's time", &TIME_PARTS, &report.devices, usize::MAX, |device| {
+        [Cell::text(crate::prose::device_name(device))]
+            .into_iter()
+            .chain(time_parts(device).map(Cell::duration))
+            .collect()
     })
 }
 
-pub fn kernel_resources(report: &Report, limit: usize) -> Option<String> {
+fn gaps(report: &Report, limit: usize) -> Option<Table> {
+    Table::new(
+        "Longest idle gaps, by where the host was",
+        &["GPU", "at", "length"],
+        &report.idle_gaps,
+        limit,
+        |gap| {
+            let host =
+                Some(gap.host()).filter(|host| !host.is_empty()).unwrap_or("(nothing recorded)".into());
+            let host = if gap.startup { format!("start-up: {host}") } else { host };
+            vec![
+                Cell::text(host),
+                Cell::count(gap.device.into()),
+                Cell::duration(gap.start_ns),
+                Cell::duration(gap.duration_ns),
+            ]
+        },
+    )
+}
+
+fn slow_steps(report: &Report, limit: usize) -> Option<Table> {
+    let steps = report.steps.as_ref()?;
+    Table::new("Slowest steps", &["at", "length", "median"], &steps.slowest, limit, |step| {
+        let name =
+            step.culprit.as_ref().map_or(step.name.clone(), |culprit| format!("{}: {culprit}", step.name));
+        [Cell::text(name)]
+            .into_iter()
+            .chain([step.start_ns, step.duration_ns, steps.median_ns].map(Cell::duration))
+            .collect()
+    })
+}
+
+pub fn kernels(report: &Report, limit: usize, with_spread: bool) -> Option<Table> {
+    let headings =
+        &["calls", "total", "mean", "share", "median", "p95", "stddev"][..if with_spread { 7 } else { 4 }];
+    Table::new("Kernels", headings, &report.kernels.by_name, limit, |kernel| {
+        let spread =
+            [kernel.spread.median_ns, kernel.spread.p95_ns, kernel.spread.stddev_ns].map(Cell::duration);
+        let figures =
+            [Cell::share(kernel.timing.total_ns, report.kernels.total_ns)].into_iter().chain(spread);
+        timing_row(kernel_name(kernel), &kernel.timing, figures.take(headings.len() - 3))
+    })
+}
+
+fn kernel_resources(report: &Report, limit: usize) -> Option<Table> {
     let all = &report.kernels.by_name;
     let on_amd = all.iter().any(|kernel| kernel.scalar_registers > 0);
-    let row = |kernel: &KernelTotal| {
-        let KernelTotal { short_name, grid, block, registers, shared_bytes, local_bytes, .. } = kernel;
-        let mut row = vec![short_name.clone(), size(*grid), size(*block), registers.to_string()];
-        if on_amd {
-            row.extend(
-                [kernel.accumulation_registers, kernel.scalar_registers].map(|count| count.to_string()),
-            );
-        }
-        row.extend([bytes(*shared_bytes), bytes((*local_bytes).into())]);
-        row
+    let headings: &[_] = if on_amd {
+        &["grid", "block", "VGPR", "AGPR", "SGPR", "LDS", "scratch"]
+    } else {
+        &["grid", "block", "registers", "shared", "local"]
     };
-    let resources: &[&str] =
-        if on_amd { &["VGPR", "AGPR", "SGPR", "LDS", "scratch"] } else { &["registers", "shared", "local"] };
-    let heading = [&["Longest run of each", "grid", "block"], resources].concat();
-    (!all.is_empty()).then(|| table(heading, all.iter().take(limit).map(row).collect()))
+    Table::new("Longest run of each", headings, all, limit, |kernel| {
+        let registers = [kernel.registers, kernel.accumulation_registers, kernel.scalar_registers];
+        let registers = registers.map(|count| Cell::count(count.into()).unless(kernel.registers == 0));
+        let memory = [kernel.shared_bytes, kernel.local_bytes.into()]
+            .map(|bytes| Cell::bytes(bytes).unless(bytes == 0 && kernel.registers == 0));
+        let shape = [kernel_name(kernel), size(kernel.grid), size(kernel.block)];
+        shape
+            .into_iter()
+            .chain(registers.into_iter().take(if on_amd { 3 } else { 1 }))
+            .chain(memory)
+            .collect()
+    })
 }
 
-pub fn graph_nodes(report: &Report, limit: usize) -> Option<String> {
+pub fn graph_nodes(report: &Report, limit: usize) -> Option<Table> {
     let mut nodes: Vec<_> =
         report.graphs.iter().flat_map(|graph| graph.nodes.iter().map(move |node| (graph, node))).collect();
-    nodes.sort_by_key(|(_, node)| std::cmp::Reverse(node.timing.total_ns));
-    let rows = nodes.iter().take(limit).map(|(graph, node)| {
-        let mut row =
-            timing_row(format!("graph {} node {}: {}", graph.id, node.node, node.short_name), &node.timing);
-        row.push(size(node.grid));
-        row
-    });
-    let title = title("Graph nodes", limit, nodes.len());
-    (!nodes.is_empty()).then(|| table(vec![&title, "replays", "total", "mean", "grid"], rows.collect()))
+    nodes.sort_by_key(|(_, node)| Reverse(node.timing.total_ns));
+    Table::new("Graph nodes", &["replays", "total", "mean", "grid"], nodes, limit, |(graph, node)| {
+        timing_row(
+            Cell::text(format!("graph {} node {}: {}", graph.id, node.node, node.short_name)),
+            &node.timing,
+            [size(node.grid)],
+        )
+    })
 }
 
-pub fn transfers(report: &Report, limit: usize) -> Option<String> {
-    let copies = report.copies.by_kind.iter().map(|kind| {
-        let memory = if kind.direction.contains("host") && kind.memory != "unknown" {
-            format!(", {}", kind.memory)
-        } else {
-            String::new()
-        };
-        (kind.direction.replace('_', " ") + &memory, kind.transfers)
-    });
+pub fn transfers(report: &Report, limit: usize) -> Option<Table> {
+    let copies = report.copies.by_kind.iter().map(|kind| (kind.name(), kind.transfers));
     let others = [
         ("memset".into(), report.memsets),
         ("unified-memory migration".into(), report.unified_memory.migrations),
     ];
-    let mut all: Vec<(String, Transfers)> =
-        copies.chain(others).filter(|(_, transfers)| transfers.count > 0).collect();
-    all.sort_by_key(|(_, transfers)| std::cmp::Reverse(transfers.total_ns));
-    let rows = all.iter().take(limit).map(|(name, Transfers { count: number, total_ns, bytes: moved })| {
-        vec![name.clone(), count(*number), duration(*total_ns), bytes(*moved), bandwidth(*moved, *total_ns)]
-    });
-    let title = title("Transfers", limit, all.len());
-    (!all.is_empty()).then(|| table(vec![&title, "count", "total", "size", "rate"], rows.collect()))
+    let mut all: Vec<_> = copies.chain(others).filter(|(_, transfers)| transfers.count > 0).collect();
+    all.sort_by_key(|(_, transfers)| Reverse(transfers.total_ns));
+    Table::new(
+        "Transfers",
+        &["count", "total", "size", "rate"],
+        all,
+        limit,
+        |(name, Transfers { count, total_ns, bytes })| {
+            let rate = Cell::figure(bandwidth(bytes, total_ns), bytes as f64 / total_ns.max(1) as f64);
+            vec![
+                Cell::text(name),
+                Cell::count(count),
+                Cell::duration(total_ns),
+                Cell::bytes(bytes).unless(bytes == 0),
+                rate.unless(bytes == 0),
+            ]
+        },
+    )
 }
 
-pub fn ranges(report: &Report, limit: usize) -> Option<String> {
-    let (all, with_gpu) = (&report.markers.by_name, !report.devices.is_empty());
-    let rows = all.iter().take(limit).map(|range| {
-        let name =
-            range.domain.as_ref().map_or(range.name.clone(), |domain| format!("{domain}: {}", range.name));
-        let mut row = timing_row(name, &range.timing);
-        row.push(if with_gpu { duration(range.gpu_ns) } else { duration(range.timing.max_ns) });
-        if range.timing.total_ns == 0 {
-            row[2..].fill("-".into());
-        }
-        row
-    });
-    let title = title("Ranges", limit, all.len());
-    let heading =
-        vec![title.as_str(), "calls", "total", "mean", if with_gpu { "GPU time" } else { "longest" }];
-    (!all.is_empty()).then(|| table(heading, rows.collect()))
-}
-
-/// How much of each kind of event there is, leaving out the kinds with none.
-pub fn counts(report: &Report) -> String {
-    let faults = report.unified_memory.cpu_faults + report.unified_memory.gpu_faults;
-    let kinds = [
-        (report.kernels.count, "kernel"),
-        (report.copies.all.count, "copy"),
-        (report.allocations.count, "allocation"),
-        (faults, "page fault"),
-        (report.unified_memory.queue_evictions, "queue eviction"),
-        (report.api.count, "API call"),
-        (report.markers.count, "marker"),
+fn driver_events(report: &Report) -> Option<Table> {
+    let (paging, scratch) = (&report.unified_memory, &report.allocations.scratch);
+    let events = [
+        ("GPU page faults", paging.gpu_faults, paging.gpu_fault_ns),
+        ("CPU page faults", paging.cpu_faults, 0),
+        ("queue evictions", paging.queue_evictions, paging.queue_eviction_ns),
+        ("unmaps from the GPU", paging.unmaps, 0),
+        ("scratch allocations", scratch.count, scratch.total_ns),
     ];
-    let present = kinds.into_iter().filter(|(number, _)| *number > 0);
-    let all = [(report.processes.len() as u64, "process")].into_iter().chain(present);
-    let warned = report.notes.iter().any(|note| note.kind.is_warning());
-    let lost = match report.lost.events {
-        0 if warned => "see the warning below".into(),
-        0 => "nothing lost".into(),
-        events => format!("{} LOST", count(events)),
-    };
-    format!("{}; {lost}", all.map(|(number, noun)| counted(number, noun)).collect::<Vec<_>>().join(", "))
+    Table::new(
+        "Driver events",
+        &["count", "total"],
+        events.into_iter().filter(|(_, count, _)| *count > 0),
+        usize::MAX,
+        |(name, count, time)| {
+            vec![Cell::text(name), Cell::count(count), Cell::duration(time).unless(time == 0)]
+        },
+    )
+}
+
+pub fn ranges(report: &Report, limit: usize) -> Option<Table> {
+    let with_gpu = !report.devices.is_empty();
+    Table::new(
+        "Ranges",
+        &["calls", "total", "mean", if with_gpu { "GPU time" } else { "longest" }],
+        report.ranges(),
+        limit,
+        |range| {
+            let name = range
+                .domain
+                .as_ref()
+                .map_or(range.name.clone(), |domain| format!("{domain}: {}", range.name));
+            let mut row = timing_row(
+                Cell::text(name),
+                &range.timing,
+                [Cell::duration(if with_gpu { range.gpu_ns } else { range.timing.max_ns })],
+            );
+            if range.timing.total_ns == 0 {
+                row[2..].fill_with(Cell::unknown);
+            }
+            row
+        },
+    )
+}
+
+pub fn operators(report: &Report, limit: usize) -> Option<Table> {
+    Table::new(
+        "Operators",
+        &["calls", "on host", "kernels", "GPU time", "own"],
+        &report.operators.by_name,
+        limit,
+        |operator| {
+            let (name, [calls, kernels]) =
+                (Cell::text(&operator.name), [operator.timing.calls, operator.kernels].map(Cell::count));
+            let [host, gpu, own] =
+                [operator.timing.total_ns, operator.gpu_ns, operator.own_gpu_ns].map(Cell::duration);
+            vec![name, calls, host, kernels, gpu, own]
+        },
+    )
+}
+
+fn functions(report: &Report, limit: usize) -> Option<Table> {
+    let mut all: Vec<_> = report.functions.by_name.iter().collect();
+    all.sort_by_key(|function| Reverse(function.self_ns));
+    Table::new("Python functions", &["calls", "total", "self"], all, limit, |function| {
+        vec![
+            Cell::text(&function.name),
+            Cell::count(function.calls),
+            Cell::duration(function.total_ns),
+            Cell::duration(function.self_ns),
+        ]
+    })
+}
+
+pub fn host_parts(report: &Report) -> [(&'static str, u64); 4] {
+    let api = &report.api;
+    [
+        ("overhead", api.overhead_ns),
+        ("first calls", api.first_calls_ns),
+        ("blocked launches and copies", api.blocked_ns),
+        ("waiting for the GPU", api.waiting_ns),
+    ]
+}
+
+fn host_time(report: &Report) -> Option<Table> {
+    let (parts, whole) =
+        (host_parts(report), host_parts(report).iter().fold(0, |sum, (_, time)| time.saturating_add(sum)));
+    Table::new(
+        "Host time in the GPU's API",
+        &["total", "share"],
+        parts.into_iter().filter(|_| whole > 0),
+        usize::MAX,
+        |(name, time)| vec![Cell::text(name), Cell::duration(time), Cell::share(time, whole)],
+    )
+}
+
+pub fn calls(report: &Report, limit: usize) -> Option<Table> {
+    Table::new("API calls", &["calls", "total", "first", "later mean"], &report.api.by_name, limit, |call| {
+        let remark = match call.waits {
+            true => " (waits)",
+            false if call.nested_calls == call.timing.calls => " (inside another)",
+            false => "",
+        };
+        let (first, later) = (
+            call.first_ns / call.first_calls.max(1),
+            call.steady_mean_ns().map_or_else(Cell::unknown, Cell::duration),
+        );
+        vec![
+            Cell::text(format!("{}{remark}", call.name)),
+            Cell::count(call.timing.calls),
+            Cell::duration(call.timing.total_ns),
+            Cell::duration(first),
+            later,
+        ]
+    })
+}
+
+fn stalls(report: &Report, limit: usize) -> Option<Table> {
+    Table::new("Calls that left the GPU idle", &["calls", "GPU idle"], &report.stalls, limit, |stall| {
+        vec![
+            Cell::text(stall.place.around(Some(&stall.name))),
+            Cell::count(stall.calls),
+            Cell::duration(stall.idle_ns),
+        ]
+    })
 }

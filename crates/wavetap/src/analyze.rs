@@ -1,32 +1,67 @@
 //! `wavetap analyze`.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
-use anyhow::{Context, Result};
-use wavetap_analysis::Report;
-use wavetap_formats::{Recording, find_journals};
-use wavetap_report::TextOptions;
+use anyhow::{Result, ensure};
+use wavetap_formats::{Edges, Error, Found, Scratch};
+use wavetap_report::{Options, Section};
 
-use crate::{cli, followers, terminal};
+use crate::{cli, followers, reading, terminal};
+
+/// More would not fit in a command that is to be copied.
+const NAMED_PATHS: usize = 4;
 
 pub fn analyze(options: &cli::Analyze) -> Result<()> {
-    let mut report = report(find_journals(&options.paths)?)?;
-    let &cli::Analyze { summary, kernels, transfers, top, .. } = options;
+    options.html.iter().try_for_each(|file| ensure_replaceable(file))?;
+    let inputs = reading::load(&Found::search(&options.paths)?, options.window.bounds(), Edges::Clip)?;
+    let source = inputs.clone();
+    let page = options.html.as_ref().map(|file| (file, followers::timeline(move || source.open())));
+    let mut report = reading::report(&inputs)?;
+
+    let &cli::Analyze { summary, all, gaps, kernels, transfers, ranges, api, top, .. } = options;
+    let chosen = Section::ALL
+        .into_iter()
+        .zip([gaps, kernels, transfers, ranges, api])
+        .filter(|(_, is_chosen)| all || *is_chosen);
+    let paths =
+        if options.paths.len() <= NAMED_PATHS { reading::quoted(&options.paths) } else { String::new() };
+    let shown = Options {
+        paths,
+        summary: summary || all,
+        sections: chosen.map(|(section, _)| section).collect(),
+        top,
+    };
+    if let Some((file, timeline)) = page {
+        let page = wavetap_report::html(&report, &timeline.finish("Drawing", inputs.bytes())?, &shown);
+        Scratch::publish_text(file, |out| out.write_all(page.as_bytes()).map_err(Error::writing(file)))?;
+        terminal::say(&format!("wrote {}", file.display()));
+    }
     terminal::to_stdout(&if options.json {
         report.keep_top(top.unwrap_or(usize::MAX));
         wavetap_report::json(&report)
+    } else if options.markdown {
+        wavetap_report::markdown(&report, &shown)
     } else {
-        wavetap_report::text(&report, TextOptions { summary, kernels, transfers, top })
+        wavetap_report::text(&report, &shown)
     })
 }
 
-pub fn report(journals: Vec<PathBuf>) -> Result<Report> {
-    let total = total_bytes(&journals);
-    Ok(followers::analyze(move || Recording::open(&journals))
-        .wait("Analysing", total, || false)
-        .context("interrupted")??)
-}
-
-pub fn total_bytes(files: &[PathBuf]) -> u64 {
-    files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+/// In `--html a.db b.db`, the first is meant for a profile.
+fn ensure_replaceable(page: &Path) -> Result<()> {
+    let mut first = *b"<";
+    if page.is_file()
+        && !page.extension().is_some_and(|extension| {
+            ["html", "htm"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+        })
+    {
+        let _ = File::open(page).and_then(|mut file| file.read_exact(&mut first));
+    }
+    ensure!(
+        first == *b"<",
+        "{} is there already, and is no web page. Give --html a new file's name",
+        page.display()
+    );
+    Ok(())
 }

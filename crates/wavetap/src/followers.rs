@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use wavetap_analysis::timeline::{Timeline, TimelineBuilder};
 use wavetap_analysis::{Analyzer, Report};
 use wavetap_formats::{Export, Format, Recording, Result, Routing, Style, Written};
 use wavetap_model::{Catalog, Event};
@@ -35,6 +36,13 @@ impl Reading {
         }
         Ok(self.recording.catalog())
     }
+
+    fn read_all(&mut self, mut take: impl FnMut(&Catalog, &[Event])) -> Result<&Catalog> {
+        self.for_each(|catalog, events| {
+            take(catalog, events);
+            Ok(true)
+        })
+    }
 }
 
 impl<T: Send + 'static> Follower<T> {
@@ -54,7 +62,12 @@ impl<T: Send + 'static> Follower<T> {
         Follower { thread, bytes_read }
     }
 
-    /// Shows progress through `total` bytes. `None` if `give_up`, which is asked often, says so first.
+    /// Shows progress through `total` bytes.
+    pub fn finish(self, label: &'static str, total: u64) -> Result<T> {
+        self.wait(label, total, || false).expect("it was not given up")
+    }
+
+    /// The same. `None` if `give_up`, which is asked often, says so first.
     pub fn wait(
         self,
         label: &'static str,
@@ -73,14 +86,31 @@ impl<T: Send + 'static> Follower<T> {
     }
 }
 
-pub fn analyze(open: impl FnOnce() -> Result<Recording> + Send + 'static) -> Follower<Report> {
-    Follower::start(open, |reading| {
-        let mut analyzer = Analyzer::default();
-        let catalog = reading.for_each(|catalog, events| {
-            analyzer.add(catalog, events);
-            Ok(true)
-        })?;
-        Ok(analyzer.finish(catalog))
+pub fn analyze(open: impl Fn() -> Result<Recording> + Clone + Send + 'static) -> Follower<Report> {
+    Follower::start(open.clone(), move |reading| {
+        let mut analyzer = Analyzer::new(reading.recording.window());
+        let catalog = reading.read_all(|catalog, events| analyzer.add(catalog, events))?;
+        let mut draft = analyzer.finish(catalog);
+        let spans = draft.spans();
+        if !spans.is_empty() {
+            reading.recording = open()?;
+            reading.recording.narrow_to(spans);
+        }
+        let catalog = reading.read_all(|catalog, events| draft.add(catalog, events))?;
+        Ok(draft.finish(catalog))
+    })
+}
+
+pub fn timeline(open: impl Fn() -> Result<Recording> + Clone + Send + 'static) -> Follower<Timeline> {
+    Follower::start(open.clone(), move |reading| {
+        reading.recording.narrow_to(Vec::new());
+        reading.read_all(|_, _| {})?;
+        let mut builder = TimelineBuilder::new(
+            reading.recording.window().or(reading.recording.extent()).unwrap_or_default(),
+        );
+        reading.recording = open()?;
+        let catalog = reading.read_all(|catalog, events| builder.add(catalog, events))?;
+        Ok(builder.finish(catalog))
     })
 }
 

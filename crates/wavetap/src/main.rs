@@ -4,12 +4,18 @@ mod analyze;
 mod check;
 mod cli;
 mod convert;
+mod diff;
 mod followers;
+mod query;
+mod reading;
 mod recording;
+mod rocpd;
 mod rocprofv3;
+mod rows;
 mod run;
 mod shims;
 mod terminal;
+mod view;
 
 use std::process::ExitCode;
 
@@ -21,13 +27,18 @@ fn main() -> ExitCode {
     let command = if shims::called_as(rocprofv3::NAME) {
         Command::Rocprofv3(Box::new(rocprofv3::Options::parse()))
     } else {
-        Command::parse()
+        rocpd::parse_if_called_as().map_or_else(Command::parse, |command| Command::Rocpd(Box::new(command)))
     };
     let outcome = match command {
         Command::Check(options) => check::check(&options),
         Command::Run(options) => run::run(options),
-        Command::Analyze(options) => analyze::analyze(&options),
-        Command::Convert(options) => convert::convert(&options),
+        Command::Analyze(options) => reading::guarded(analyze::analyze, &options),
+        Command::Diff(options) => reading::guarded(diff::diff, &options),
+        Command::Query(options) => reading::guarded(query::query, &options),
+        Command::View(options) => reading::guarded(view::view, &options),
+        Command::Convert(options) => reading::guarded(convert::convert, &options),
+        Command::Merge(options) => reading::guarded(convert::merge, &options),
+        Command::Rocpd(command) => reading::guarded(rocpd::run, &command),
         Command::Rocprofv3(options) => rocprofv3::run(*options),
         Command::Shims(options) => shims::make(&options.folder),
         Command::Adopt => rocprofv3::adopt(),

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use wavetap_formats::{Format, Recording, Result, Routing, Style};
 use wavetap_record::{Observer, Recorder};
-use wavetap_report::TextOptions;
+use wavetap_report::Options;
 
-use crate::analyze::total_bytes;
 use crate::followers::{self, Draft, Exported, Follower};
+use crate::reading;
 use crate::terminal::{say, to_stderr};
 
 /// More are counted, not named.
@@ -71,7 +71,7 @@ pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> String {
     let siblings = recorder.siblings_if_last().inspect_err(|error| say(&error.to_string())).ok().flatten();
     let mut to_read = total;
     if let Some(journals) = siblings.as_ref().map(|siblings| siblings.journals.clone()) {
-        to_read = total_bytes(&journals);
+        to_read = journals.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
         (exports, drafts) = plan.export(move || Recording::open(&journals));
     }
     let mut give_up = || {
@@ -83,7 +83,8 @@ pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> String {
             report.notes.iter().filter(|note| note.kind.is_warning()).for_each(|note| say(&note.text));
         }
         Some(Ok(report)) => {
-            to_stderr(&format!("\n{}\n", wavetap_report::text(&report, TextOptions::default())))
+            let options = Options { paths: reading::quoted(journal.as_slice()), ..Options::default() };
+            to_stderr(&format!("\n{}\n", wavetap_report::text(&report, &options)))
         }
         Some(Err(error)) => say(&error.to_string()),
         None => {}

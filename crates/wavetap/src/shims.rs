@@ -6,10 +6,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use wavetap_record::replace_link;
 
-use crate::rocprofv3;
 use crate::terminal::{say, to_stdout};
-
-const NAMES: [&str; 1] = [rocprofv3::NAME];
+use crate::{rocpd, rocprofv3};
 
 pub fn called_as(name: &str) -> bool {
     env::args_os().next().is_some_and(|program| Path::new(&program).ends_with(name))
@@ -20,7 +18,8 @@ pub fn make(folder: &Path) -> Result<()> {
     let remedy =
         |path: &Path| format!("cannot make {}; choose a folder that you can write to", path.display());
     fs::create_dir_all(folder).with_context(|| remedy(folder))?;
-    let links = NAMES.map(|name| folder.join(name));
+    let names = [rocprofv3::NAME].into_iter().chain(rocpd::NAMES.map(|(name, _)| name));
+    let links: Vec<_> = names.map(|name| folder.join(name)).collect();
     for link in links.iter().filter(|link| link.symlink_metadata().is_ok()) {
         let is_ours =
             fs::read_link(link).is_ok_and(|target| target == wavetap || target.ends_with("wavetap"));

@@ -4,6 +4,7 @@
 //! shared memory, sends it to the session's socket, and from there on only stores [`record`]s in it.
 //! Both sides come from one build, so this contract carries a version and no compatibility code.
 
+pub mod calls;
 pub mod clock;
 mod kinds;
 mod obstacle;

@@ -4,12 +4,11 @@ use std::ptr::null;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use wavetap_wire::Kinds;
 use wavetap_wire::record::{Api, CallClass, EXPECTS_WORK, Head, Kind, MAY_GIVE_WORK};
+use wavetap_wire::{Kinds, calls};
 
 use super::layouts::{CALL_ENTER, CallData, SUCCESS, domain};
 use super::library::Cupti;
-use crate::calls;
 use crate::os::c_bytes;
 use crate::thread::{self, OpenCall, Thread};
 use crate::writer::Text;

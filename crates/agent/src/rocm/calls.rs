@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 
-use wavetap_wire::Kinds;
 use wavetap_wire::record::{AMD, Api, CallClass, EXPECTS_WORK, Head, INSTANT, Kind};
+use wavetap_wire::{Kinds, calls};
 
 use super::layouts::{Arguments, Callback, ENTER, EXIT, HIP_RESULT_BYTES, operation, read, request};
 use super::library::{Sdk, operation_name};
 use super::{buffers, flusher, tracer};
+use crate::openmp;
 use crate::os::KeepErrno;
 use crate::thread::{self, Destination, Thread};
 use crate::writer::Text;
-use crate::{calls, openmp};
 
 /// HIP has about 550.
 const MAX_OPERATIONS: i32 = 2048;

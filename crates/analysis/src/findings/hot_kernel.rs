@@ -1,29 +1,56 @@
 use wavetap_model::units::{counted, duration, percent};
 
-use crate::{DeviceUse, Finding, Report};
+use crate::{Finding, NextStep, Report, WorkClass};
 
-/// One kernel has a quarter of the time in which the GPU was in use.
+/// Parts of the names of vendors' kernels for matrix products, convolutions and attention.
+const LIBRARY_KERNELS: [&str; 12] = [
+    "Cijk_",
+    "xmma",
+    "cutlass",
+    "nvjet",
+    "sgemm",
+    "s16816gemm",
+    "cudnn",
+    "miopen",
+    "MIOpen",
+    "flash",
+    "fmha",
+    "attn_fwd",
+];
+
+/// One kernel has 15% of the time in which the GPU was in use.
 pub fn find(report: &Report) -> Option<Finding> {
-    let (kernel, span_ns) =
-        (report.kernels.by_name.first()?, report.devices.iter().map(DeviceUse::steady_ns).sum::<u64>());
-    let total_ns = kernel.timing.total_ns;
+    let computing = || report.kernels.by_name.iter().filter(|kernel| kernel.class == WorkClass::Compute);
+    let (kernel, all_ns) = (computing().next()?, report.kernels.total_ns);
     // Time spent waiting for pages is not the kernel's to save.
-    let own_ns = total_ns.saturating_sub(report.unified_memory.gpu_fault_ns);
-    (own_ns >= span_ns / 4).then(|| Finding {
+    let saving_ns = super::share_of_busy_time(
+        report,
+        kernel.timing.total_ns.saturating_sub(report.unified_memory.gpu_fault_ns),
+    );
+    let (hot, hot_ns) = computing()
+        .filter(|kernel| kernel.hot)
+        .fold((0, 0), |(count, time), kernel| (count + 1, kernel.timing.total_ns.saturating_add(time)));
+    let others = if hot > 1 {
+        format!(" The {hot} hot kernels together take {}.", percent(hot_ns, all_ns))
+    } else {
+        String::new()
+    };
+    let (name, timing) = (format!("{:.60}", kernel.short_name), kernel.timing);
+    (saving_ns >= super::whole_ns(report) / 100 * 15).then(|| Finding {
         kind: "hot_kernel",
-        headline: format!(
-            "{} takes {} of all kernel time.",
-            kernel.short_name,
-            percent(total_ns, report.kernels.total_ns)
-        ),
-        evidence: format!(
-            "{} of {} on average.",
-            counted(kernel.timing.calls, "call"),
-            duration(kernel.timing.mean_ns())
-        ),
-        cause: "It keeps the GPU busy, so the run is as fast as this kernel is.".into(),
-        change: "Tune this kernel first, or give it less to do.".into(),
-        // With several devices, their shares of it run side by side.
-        saving_ns: own_ns / report.devices.len().max(1) as u64,
+        headline: format!("{name} takes {} of all kernel time.", percent(timing.total_ns, all_ns)),
+        evidence: format!("{} of {} on average.{others}", counted(timing.calls, "call"), duration(timing.mean_ns())),
+        cause: super::cause("It is launched by", &kernel.place, "No other kernel has more effect on the run's time."),
+        change: if LIBRARY_KERNELS.iter().any(|part| kernel.name.contains(part)) {
+            "It is a tuned library's kernel, so give it less to do: lower precision, or smaller or better aligned shapes."
+        } else if kernel.name.contains("at::native") {
+            "Fuse it with its neighbours (torch.compile), or give it less to do."
+        } else {
+            "Tune this kernel first, or give it less to do."
+        }
+        .into(),
+        saving_ns,
+        gist: format!("the kernel {name}"),
+        next: NextStep::kernel(&kernel.short_name),
     })
 }

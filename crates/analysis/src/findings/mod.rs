@@ -1,35 +1,93 @@
 //! Rules that read a report and say what to change. Each is a file of its own.
 
+mod copy_bound;
+mod exposed_communication;
 mod hot_kernel;
 mod idle_gpu;
 mod launch_bound;
+mod loop_allocation;
+mod needless_sync;
 mod page_faults;
 mod pageable_copies;
+mod queue_evictions;
+mod slow_steps;
+mod spills;
 
 use std::cmp::Reverse;
 
-use crate::{DeviceUse, Finding, Report};
+use crate::{DeviceUse, Finding, Place, Report, StallTotal};
 
-const RULES: [fn(&Report) -> Option<Finding>; 5] =
-    [launch_bound::find, idle_gpu::find, pageable_copies::find, page_faults::find, hot_kernel::find];
+/// Where savings are equal, the more specific comes first.
+const RULES: [fn(&Report) -> Option<Finding>; 12] = [
+    needless_sync::find,
+    loop_allocation::find,
+    slow_steps::find,
+    launch_bound::find,
+    idle_gpu::find,
+    pageable_copies::find,
+    copy_bound::find,
+    exposed_communication::find,
+    page_faults::find,
+    queue_evictions::find,
+    spills::find,
+    hot_kernel::find,
+];
 
-/// Largest saving first. Less than a twentieth of the time in which the GPU was in use is not worth a line.
+/// Largest saving first.
 pub fn find(report: &Report) -> Vec<Finding> {
-    let worthwhile = report.devices.iter().map(DeviceUse::steady_ns).max().unwrap_or(0) / 20;
-    let mut findings: Vec<_> =
-        RULES.iter().filter_map(|rule| rule(report)).filter(|found| found.saving_ns >= worthwhile).collect();
+    let mut findings: Vec<_> = RULES.iter().filter_map(|rule| rule(report)).collect();
+    // Spills are judged by their share of kernel time, as AMD's tools report them however idle the GPU is.
+    findings.retain(|found| is_worthwhile(found, report) || found.kind == spills::KIND);
     findings.sort_by_key(|finding| Reverse(finding.saving_ns));
     findings
 }
 
-/// The device that did the most work; another may only have been touched at the start and the end.
-fn main_device(report: &Report) -> Option<&DeviceUse> {
-    report.devices.iter().max_by_key(|device| device.busy_ns)
+/// The time that a saving is a part of.
+fn whole_ns(report: &Report) -> u64 {
+    match report.main_device() {
+        Some(device) if !report.recording.has_true_gaps => device.busy_ns,
+        Some(_) => report.devices.iter().map(DeviceUse::steady_ns).max().unwrap_or(0),
+        None => report.recording.duration_ns,
+    }
+}
+
+/// Less than a twentieth of the time is not worth a line.
+fn is_worthwhile(found: &Finding, report: &Report) -> bool {
+    found.saving_ns > 0 && found.saving_ns >= whole_ns(report) / 20
+}
+
+/// The main device, if its gaps are the program's.
+fn idle_device(report: &Report) -> Option<&DeviceUse> {
+    report.main_device().filter(|_| report.recording.has_true_gaps)
+}
+
+/// How much of the main device's time some kernels take, which may run side by side and on other devices too.
+fn share_of_busy_time(report: &Report, kernel_ns: u64) -> u64 {
+    let all = report.kernels.total_ns.max(1);
+    let busy =
+        report.main_device().map_or(0, |device| device.busy_ns).min(all / report.devices.len().max(1) as u64);
+    (u128::from(busy) * u128::from(kernel_ns) / u128::from(all)) as u64
+}
+
+/// The worst of the stalls of one kind, with the calls and the idle time of all of them.
+fn stalls(report: &Report, allocates: bool) -> Option<(&StallTotal, u64, u64)> {
+    let all = || report.stalls.iter().filter(|stall| stall.allocates == allocates);
+    Some((all().next()?, all().map(|stall| stall.calls).sum(), all().map(|stall| stall.idle_ns).sum()))
+}
+
+/// `sentence`, after one that names the place if it is known.
+fn cause(lead: &str, place: &Place, sentence: &str) -> String {
+    place.describe().map_or(sentence.into(), |place| format!("{lead} {place}. {sentence}"))
+}
+
+fn is_pytorch(report: &Report) -> bool {
+    report.operators.count > 0
+        || report.kernels.by_name.iter().any(|kernel| kernel.name.contains("at::native"))
 }
 
 /// How the GPU's vendor spells its platform, and the prefix of its functions.
 fn platform(report: &Report) -> (&'static str, &'static str) {
-    if main_device(report).is_some_and(|device| device.vendor == "AMD") {
+    if report.main_device().is_some_and(|device| device.vendor == "AMD") {
         ("HIP", "hip")
     } else {
         ("CUDA", "cuda")

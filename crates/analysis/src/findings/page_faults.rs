@@ -1,6 +1,6 @@
 use wavetap_model::units::{bytes, counted, duration};
 
-use crate::{Finding, Report};
+use crate::{Finding, NextStep, Report};
 
 pub fn find(report: &Report) -> Option<Finding> {
     let paging = &report.unified_memory;
@@ -19,5 +19,7 @@ pub fn find(report: &Report) -> Option<Finding> {
             super::platform(report).1
         ),
         saving_ns: paging.gpu_fault_ns.min(report.kernels.total_ns),
+        gist: "page faults".into(),
+        next: NextStep::new("analyze", "--transfers", "what moved"),
     })
 }

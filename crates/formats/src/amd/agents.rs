@@ -6,7 +6,7 @@ use wavetap_model::*;
 use crate::AgentIndex;
 
 /// Above any node's number, for a device whose own is taken.
-const SPARE_IDS: u64 = 1 << 16;
+pub const SPARE_IDS: u64 = 1 << 16;
 
 /// The properties that are lists of bit fields in JSON, each field with its width.
 const BIT_FIELDS: [(&str, &str); 4] = [
@@ -160,4 +160,45 @@ impl Agents {
         let has_own_host = self.devices.values().iter().any(|agent| agent.id == self.host.id);
         (!has_own_host).then_some(&self.host).into_iter().chain(self.devices.values())
     }
+}
+
+/// The reverse of [`Agent::record`]. `None` for the agent that stands for NVIDIA's host.
+pub fn device_of(record: &Value, host: &str) -> Option<Device> {
+    let (text, number) =
+        (|key| record[key].as_str().unwrap_or_default().to_string(), |key| record[key].as_u64());
+    let (is_cpu, vendor) = (record["type"] == 1, text("vendor_name"));
+    let mut properties = std::collections::BTreeMap::new();
+    for (key, value) in record.as_object()? {
+        let axes = ["x", "y", "z"]
+            .into_iter()
+            .filter_map(|axis| Some((format!("{key}_{axis}"), value[axis].as_u64()?)));
+        properties.extend(value.as_u64().map(|value| (key.clone(), value)).into_iter().chain(axes));
+    }
+    for (name, fields) in BIT_FIELDS.into_iter().filter(|(name, _)| record[name].is_object()) {
+        let pack = |bits: u64, (field, width): (&str, &str)| {
+            bits << width.parse().unwrap_or(1) | record[name][field].as_u64().unwrap_or(0)
+        };
+        properties.insert(
+            name.into(),
+            fields.split(' ').rev().filter_map(|field| field.split_once(':')).fold(0, pack),
+        );
+    }
+    let node = Node {
+        host: host.into(),
+        number: number("node_id").unwrap_or(0) as u32,
+        is_cpu,
+        model: text("model_name"),
+        properties,
+    };
+    let device = Device {
+        name: text("product_name"),
+        architecture: text("name"),
+        uuid: text("device_uuid"),
+        memory_bytes: number("memory_bytes").or(number("local_mem_size")).unwrap_or(0),
+        compute_units: number("cu_count").unwrap_or(0) as u32,
+        node: (vendor != "NVIDIA").then_some(node),
+        index: number("logical_node_type_id").filter(|_| vendor == "NVIDIA").map(|index| index as u32),
+        vendor: if is_cpu || vendor == "NVIDIA" { vendor } else { "AMD".into() },
+    };
+    (device.name != "CPU").then_some(device)
 }

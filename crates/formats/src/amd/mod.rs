@@ -1,20 +1,22 @@
 //! Our events in the words and numbers of AMD's tools, for all the formats that they define.
 
 mod agents;
+pub mod category;
 mod kernels;
 mod kinds;
+pub mod reading;
 mod stats;
 
 use wavetap_model::*;
 
-pub use self::agents::{Agent, Agents};
+pub use self::agents::{Agent, Agents, SPARE_IDS};
 pub use self::kernels::{Kernels, code_object_record};
 pub use self::kinds::{Domain, Label, kfd_kind, kind_and_domain, operation};
 pub use self::stats::{Statistics, Totals, scientific};
 use crate::Style;
 
 /// A correlation id ties a call to its work. Events with no such tie get one from this range, which no call uses.
-const UNTIED_IDS: u64 = 1 << 39;
+pub const UNTIED_IDS: u64 = 1 << 39;
 
 /// What every record has.
 #[derive(Clone, Copy)]

@@ -1,5 +1,8 @@
 //! Writes rocprofv3's CSV files: a trace and its statistics for each domain that has events, and the agents.
 
+mod columns;
+mod read;
+mod sheet;
 mod table;
 
 use std::collections::hash_map::Entry;
@@ -8,12 +11,14 @@ use std::io;
 use foldhash::HashMap;
 use wavetap_model::*;
 
+pub use self::read::{read, read_opened};
 use self::table::Table;
+pub use self::table::quoted;
 use crate::amd::{self, Agent, Domain, Record, Statistics, Totals, Translator, scientific};
 use crate::output::{Members, Writer};
 use crate::{Destination, Style};
 
-const AGENTS: &str = "agent_info.csv";
+pub const AGENTS: &str = "agent_info.csv";
 const DOMAIN_STATS: &str = "domain_stats.csv";
 /// AMD's GPUs give LDS out in blocks of this size.
 const LDS_BLOCK_BYTES: u64 = 512;

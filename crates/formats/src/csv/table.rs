@@ -7,6 +7,19 @@ use std::path::Path;
 
 const WRITE_BYTES: usize = 256 << 10;
 
+/// A spreadsheet would run text that starts with these as a formula.
+pub const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+/// Appends `text` as one cell.
+pub fn quoted(text: &str, out: &mut Vec<u8>) {
+    out.extend_from_slice(if text.starts_with(FORMULA_STARTS) { b"\"'" } else { b"\"" });
+    for (index, part) in text.split('"').enumerate() {
+        out.extend_from_slice(if index > 0 { b"\"\"" } else { b"" });
+        out.extend_from_slice(part.as_bytes());
+    }
+    out.push(b'"');
+}
+
 pub struct Table {
     file: File,
     /// Each cell is followed by a comma, which the end of its row replaces.
@@ -22,14 +35,8 @@ impl Table {
     }
 
     pub fn text(&mut self, text: &str) -> &mut Table {
-        // A spreadsheet would run these as formulas.
-        let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
-        self.buffer.extend_from_slice(if is_formula { b"\"'" } else { b"\"" });
-        for (index, part) in text.split('"').enumerate() {
-            self.buffer.extend_from_slice(if index > 0 { b"\"\"" } else { b"" });
-            self.buffer.extend_from_slice(part.as_bytes());
-        }
-        self.buffer.extend_from_slice(b"\",");
+        quoted(text, &mut self.buffer);
+        self.buffer.push(b',');
         self
     }
 

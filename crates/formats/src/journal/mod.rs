@@ -1,7 +1,7 @@
 //! wavetap's own format, from which all others are derived. `docs/journal.md` has its layout.
 
 mod block;
-mod events;
+pub(crate) mod events;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -16,7 +16,7 @@ use crate::{Error, Result};
 
 pub const EXTENSION: &str = "wtap";
 
-const MAGIC: &[u8; 8] = b"WAVETAP\n";
+pub(crate) const MAGIC: &[u8; 8] = b"WAVETAP\n";
 /// Each version has only added to the one before, so one reader serves them all.
 const VERSION: u32 = 2;
 

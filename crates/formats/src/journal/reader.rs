@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use wavetap_model::{Definition, Event, Run, Timestamp};
+use wavetap_model::{Definition, Event, Run, Span};
 
 use super::block::{BlockHeader, DEFINITIONS, EVENTS};
 use super::{MAGIC, VERSION, events};
@@ -12,9 +12,9 @@ use crate::{Error, Result};
 pub enum Block {
     Definitions(Vec<Definition>),
     /// The events are in the caller's list.
-    Events {
-        last: Timestamp,
-    },
+    Events(Span),
+    /// Events that were not wanted, and were not decoded.
+    Skipped(Span),
     /// Later blocks can still be read.
     DamagedEvents {
         count: u64,
@@ -47,7 +47,7 @@ impl JournalReader {
         let whole = reader.read(MAGIC.len() + 4, &mut buffers.stored)?;
         let (magic, version) = buffers.stored.split_at(MAGIC.len().min(buffers.stored.len()));
         if !MAGIC.starts_with(magic) {
-            return Err(Error::NotJournal(path.into()));
+            return Err(Error::NotProfile(path.into()));
         }
         if !whole {
             return Err(Error::Empty(path.into()));
@@ -56,7 +56,7 @@ impl JournalReader {
         if !(1..=VERSION).contains(&version) {
             return Err(Error::UnknownVersion { path: path.into(), version });
         }
-        match reader.next_block(&mut buffers, &mut Vec::new())? {
+        match reader.next_block(&mut buffers, &mut Vec::new(), |_| true)? {
             Block::Definitions(definitions) => match <[_; 1]>::try_from(definitions) {
                 Ok([Definition::Run(_, run)]) => Ok((reader, *run)),
                 _ => Err(Error::DamagedStart(path.into())),
@@ -74,7 +74,13 @@ impl JournalReader {
         self.position
     }
 
-    pub fn next_block(&mut self, buffers: &mut BlockBuffers, events: &mut Vec<Event>) -> Result<Block> {
+    /// `wants` is asked about the time that a block of events covers.
+    pub fn next_block(
+        &mut self,
+        buffers: &mut BlockBuffers,
+        events: &mut Vec<Event>,
+        wants: impl FnOnce(Span) -> bool,
+    ) -> Result<Block> {
         let BlockBuffers { stored, plain, decompressor } = buffers;
         if !self.read(size_of::<BlockHeader>(), stored)? {
             return Ok(Block::End);
@@ -86,12 +92,16 @@ impl JournalReader {
         if !self.read(header.stored_bytes as usize, stored)? {
             return Ok(Block::End);
         }
+        let span = Span::new(header.first, header.last);
+        if header.kind == EVENTS && !wants(span) {
+            return Ok(Block::Skipped(span));
+        }
         plain.clear();
         plain.reserve(header.plain_bytes as usize);
         let intact = header.matches(stored) && decompressor.decompress_to_buffer(stored, plain).is_ok();
         Ok(match header.kind {
             EVENTS if intact && events::decode(plain, header.count as usize, events).is_some() => {
-                Block::Events { last: Timestamp(header.last) }
+                Block::Events(span)
             }
             EVENTS => Block::DamagedEvents { count: header.count.into() },
             DEFINITIONS if intact => {

@@ -1,6 +1,8 @@
 //! Writes rocprofv3's JSON: an object for each process, with its records in an array for each domain.
 
+mod read;
 mod records;
+mod shapes;
 mod spool;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +12,7 @@ use std::io::{self, BufWriter, Write};
 use serde_json::{Value, json};
 use wavetap_model::*;
 
+pub use self::read::read;
 use self::records::Names;
 use self::spool::{Array, Spool};
 use crate::amd::{self, Domain, Label, Statistics, Totals, Translator, code_object_record};
@@ -18,6 +21,7 @@ use crate::{Destination, Style};
 
 pub const ENDING: &str = "results.json";
 pub const ROOT_KEY: &str = "rocprofiler-sdk-tool";
+const LOST_KEY: &str = "wavetap_lost_events";
 
 /// Those that rocprofv3 writes even when they are empty.
 const ARRAYS: &str = "kernel_dispatch hip_api hsa_api marker_api rccl_api memory_copy memory_allocation scratch_memory \
@@ -120,7 +124,7 @@ pub fn metadata(process: &Process, style: &Style, catalog: &Catalog) -> Value {
     });
     json!({
         "node": node, "pid": process.pid, "init_time": start, "fini_time": end, "command": process.command,
-        "config": style.config, "wavetap_lost_events": catalog.lost_events(),
+        "config": style.config, LOST_KEY: catalog.lost_events(),
     })
 }
 

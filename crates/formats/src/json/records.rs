@@ -148,6 +148,7 @@ pub fn write(
                 write!(out, r#","start_address":{{"handle":{address}}},"end_address":{{"handle":{end}}}"#)?;
             } else {
                 handle(out, "address", *address)?;
+                write!(out, r#","amount":{amount}"#)?;
             }
             if let Some((source, destination)) = paging.ends() {
                 handle(out, "src_agent", agent(source))?;

@@ -1,7 +1,6 @@
 //! The rows that each event becomes.
 
-use std::sync::Arc;
-
+use foldhash::HashMap;
 use rusqlite::{Connection, Result};
 use serde_json::json;
 use wavetap_model::*;
@@ -22,8 +21,8 @@ pub struct EventTables {
     counters: BulkInsert,
     event_count: u64,
     no_details: Cell,
-    /// The details of each name's plain markers, which most share.
-    messages: IdList<NameId, Option<Arc<str>>>,
+    /// The details of markers, which most share.
+    messages: HashMap<(NameId, Option<NameId>, MarkerApi, bool), Cell>,
 }
 
 /// One event on its way into the tables.
@@ -79,7 +78,7 @@ impl EventTables {
             counters: table("pmc_event", "event_id, pmc_id, value"),
             event_count: 0,
             no_details: Cell::Text("{}".into()),
-            messages: IdList::default(),
+            messages: HashMap::default(),
         }
     }
 
@@ -127,15 +126,21 @@ impl EventTables {
 
     fn marker(&mut self, marker: &Marker, source: &mut Source) {
         let (catalog, message) = (source.catalog, source.catalog.name(marker.name));
-        let text = match (marker.domain, marker.unfinished) {
-            (None, false) => {
-                let plain = || json!({ "message": message }).to_string().into();
-                Cell::Text(self.messages.entry(marker.name).get_or_insert_with(plain).clone())
-            }
-            (domain, unfinished) => details(
-                json!({ "message": message, "domain": domain.map(|name| catalog.name(name)), "unfinished": unfinished }),
-            ),
-        };
+        let text = self
+            .messages
+            .entry((marker.name, marker.domain, marker.api, marker.unfinished))
+            .or_insert_with(|| {
+                let mut more = json!({ "message": message });
+                if marker.domain.is_some() || marker.unfinished {
+                    more["domain"] = marker.domain.map(|name| catalog.name(name)).into();
+                    more["unfinished"] = marker.unfinished.into();
+                }
+                if marker.api == MarkerApi::Framework {
+                    more["api"] = marker.api.label().into();
+                }
+                details(more)
+            });
+        let text = text.clone();
         match (self.event(source, None, text), marker.kind) {
             (event, MarkerKind::Instant) => self.sample(source, source.record.kind, event),
             (event, _) => self.region(source, event),

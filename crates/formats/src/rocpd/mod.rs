@@ -1,91 +1,22 @@
-//! Writes AMD's rocpd, schema 3: tables with the recording's suffix, a view over each, and the data views.
-//! `docs/files.md` says where each of our events goes.
+//! AMD's rocpd: SQLite tables with a suffix for each recording, a view over each kind of table, and data views.
 
 mod bulk;
 mod entities;
 mod events;
+mod merge;
 mod modules;
+pub mod package;
 mod paging;
+mod parts;
+mod read;
 mod schema;
+mod session;
+mod write;
 
-use std::io;
+pub use merge::merge;
+pub(crate) use parts::{is_by_another_tool, parts};
+pub(crate) use read::read;
+pub use session::{Filter, Session};
+pub(crate) use write::{Database, FAST_DRAFT};
 
-use rusqlite::{Connection, Result};
-use wavetap_model::{Catalog, Event};
-use xxhash_rust::xxh3::xxh3_128;
-
-use self::entities::Entities;
-use self::events::EventTables;
-use self::schema::{Rows, Schema};
-use crate::amd::Translator;
-use crate::output::{Members, Writer};
-use crate::{Destination, Style};
-
-pub const ENDING: &str = "results.db";
-
-/// The file is a draft until it is whole, so SQLite need not guard it.
-pub const FAST_DRAFT: &str = "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
-    PRAGMA locking_mode = EXCLUSIVE; PRAGMA foreign_keys = OFF; PRAGMA cache_size = -2048; BEGIN";
-
-pub struct Database {
-    connection: Connection,
-    schema: Schema,
-    entities: Entities,
-    tables: EventTables,
-}
-
-impl Database {
-    pub fn create(
-        place: &Destination,
-        style: &Style,
-        catalog: &Catalog,
-        members: &Members,
-    ) -> io::Result<Database> {
-        Database::start(place, style, &guid(catalog, members)).map_err(io::Error::other)
-    }
-
-    fn start(place: &Destination, style: &Style, guid: &str) -> Result<Database> {
-        let connection = Connection::open(place.file(ENDING))?;
-        connection.set_prepared_statement_cache_capacity(64);
-        connection.execute_batch(FAST_DRAFT)?;
-        let schema = Schema::new(guid);
-        schema.create(&connection)?;
-        let entities = Entities::new(Translator::new(style), style.config.clone());
-        Ok(Database { connection, entities, tables: EventTables::new(&schema), schema })
-    }
-}
-
-/// A version 7 UUID, as AMD's are. The same journals always give the same one.
-fn guid(catalog: &Catalog, members: &Members) -> String {
-    let runs = catalog.runs.values();
-    let identity: Vec<_> = runs.iter().map(|run| (&run.job, run.rank, run.started)).collect();
-    let part = if let Members::Only(processes) = members { format!("{processes:?}") } else { String::new() };
-    let hash = xxh3_128(format!("{identity:?}{part}").as_bytes()).to_le_bytes();
-    let milliseconds = runs.first().map_or(0, |run| run.started.0 / 1_000_000);
-    uuid::Builder::from_unix_timestamp_millis(milliseconds, &std::array::from_fn(|at| hash[at]))
-        .into_uuid()
-        .to_string()
-}
-
-impl Writer for Database {
-    fn write(&mut self, catalog: &Catalog, events: &[Event]) -> io::Result<()> {
-        self.entities.follow(catalog);
-        events.iter().for_each(|event| self.tables.add(event, catalog, &mut self.entities));
-        self.tables.save(&self.connection, false).map_err(io::Error::other)
-    }
-
-    fn finish(mut self: Box<Self>, catalog: &Catalog, members: &Members) -> io::Result<String> {
-        self.entities.follow(catalog);
-        let finish = || {
-            self.tables.save(&self.connection, true)?;
-            self.entities.save(
-                &Rows { connection: &self.connection, schema: &self.schema },
-                catalog,
-                members,
-            )?;
-            self.connection.execute_batch("COMMIT")?;
-            self.connection.close().map_err(|(_, error)| error)
-        };
-        finish().map(|()| String::new()).map_err(io::Error::other)
-    }
-}
+pub(crate) const ENDING: &str = "results.db";

@@ -3,6 +3,8 @@
 
 use rusqlite::{Connection, Params, Result};
 
+pub const DATA_VIEWS: &str = include_str!("views.sql");
+
 /// A column is `name type`, then any of: `!` not null, `U` unique, `=default`, `{allowed|values}`, and
 /// `>table` for a foreign key. `OWNER` and `JSON` abbreviate what most tables share.
 const TABLES: [(&str, &str); 19] = [
@@ -117,7 +119,7 @@ impl Schema {
                 &self.definition(base, &format!("guid TEXT =\"{}\" !, {columns}", self.guid)),
             )?;
         }
-        connection.execute_batch(include_str!("views.sql"))?;
+        connection.execute_batch(DATA_VIEWS)?;
         for tag in [("schema_version", "3"), ("uuid", &self.suffix), ("guid", &self.guid)] {
             connection.execute(&self.insert("metadata", "tag, value", 1), tag)?;
         }

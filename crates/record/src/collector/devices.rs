@@ -15,6 +15,7 @@ impl Devices {
     pub fn define_nvidia(&mut self, device: record::Device, name: NameId, sink: &mut Sink) {
         let uuid = device.uuid.iter().flat_map(|half| half.to_le_bytes());
         let id = sink.device(Device {
+            index: None,
             vendor: "NVIDIA".into(),
             name: sink.text(name).into(),
             architecture: format!("sm_{}{}", device.major, device.minor),
@@ -36,6 +37,7 @@ impl Devices {
             lines.into_iter().filter_map(|(key, value)| Some((key.into(), value.parse().ok()?))).collect();
         let (number, is_cpu) = (*properties.get("node_id")? as u32, properties.remove("type")? == 1);
         let device = Device {
+            index: None,
             vendor: vendor.into(),
             name: if product.is_empty() { architecture } else { product }.into(),
             architecture: architecture.into(),

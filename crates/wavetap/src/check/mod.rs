@@ -9,11 +9,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use wavetap_analysis::Report;
-use wavetap_formats::find_journals;
+use wavetap_formats::{Edges, Found};
 use wavetap_model::NoteKind;
 use wavetap_record::{Clock, Installation, choose_clock};
 
-use crate::{analyze, cli, terminal};
+use crate::{cli, reading, terminal};
 
 #[derive(Serialize)]
 struct Item {
@@ -99,7 +99,8 @@ impl Trial {
             .arg(&wavetap)
             .arg(probe);
         let said = String::from_utf8_lossy(&run.stdin(Stdio::null()).output()?.stdout).into();
-        Ok(Trial { said, report: analyze::report(find_journals(&[folder.path().into()])?)? })
+        let inputs = reading::load(&Found::search(&[folder.path().into()])?, [None; 2], Edges::Keep)?;
+        Ok(Trial { said, report: reading::report(&inputs)? })
     }
 
     fn lines(&self, key: &str) -> impl Iterator<Item = String> {

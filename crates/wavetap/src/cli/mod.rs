@@ -1,5 +1,7 @@
 //! Commands and options. Users script against these, so they may be added to but never renamed.
 
+mod reading;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,7 +11,8 @@ use clap::{Args, Parser, ValueEnum};
 use wavetap_formats::Format;
 use wavetap_record::Kinds;
 
-use crate::rocprofv3;
+pub use self::reading::*;
+use crate::{rocpd, rocprofv3};
 
 /// A CPU and GPU profiler for ML and HPC programs.
 #[derive(Parser)]
@@ -17,14 +20,25 @@ use crate::rocprofv3;
 pub enum Command {
     /// Record a command and all its descendants, then print a summary
     Run(Run),
-    /// Print the summary of a recording
+    /// Say what is slow in a profile, wavetap's or another tool's, and what to change
     Analyze(Analyze),
-    /// Write a recording in other formats
+    /// Show what changed between two profiles
+    Diff(Diff),
+    /// Run SQL over a profile, as rocpd's tables and views
+    Query(Query),
+    /// Open a profile's timeline in Perfetto's UI
+    View(View),
+    /// Write a profile in other formats
     Convert(Convert),
+    /// Join profiles in one rocpd database
+    Merge(Merge),
     /// Show what can be recorded on this machine, and the remedy for what cannot
     Check(Check),
     /// Record with the options and files of AMD's rocprofv3, on AMD or NVIDIA GPUs
     Rocprofv3(Box<rocprofv3::Options>),
+    /// Convert, query, sum up, merge or package with the options and files of AMD's rocpd
+    #[command(subcommand)]
+    Rocpd(Box<rocpd::Command>),
     /// Make links to wavetap under the names of AMD's commands
     Shims(Shims),
     /// The collector of an agent that was preloaded by hand
@@ -81,48 +95,6 @@ pub struct Run {
     /// The program and its arguments; one quoted string is split as a shell would split it
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub struct Analyze {
-    /// Journals (*.wtap), or folders that hold them
-    #[arg(value_name = "PATH", required = true)]
-    pub paths: Vec<PathBuf>,
-
-    /// The one-screen summary; this is the default
-    #[arg(long)]
-    pub summary: bool,
-
-    /// Every kernel and graph node, with grid, block and resources
-    #[arg(long)]
-    pub kernels: bool,
-
-    /// Every kind of copy
-    #[arg(long)]
-    pub transfers: bool,
-
-    /// The whole report as JSON
-    #[arg(long)]
-    pub json: bool,
-
-    /// Keep this many rows of each list
-    #[arg(long, value_name = "N")]
-    pub top: Option<usize>,
-}
-
-#[derive(Args)]
-pub struct Convert {
-    /// Journals (*.wtap), or folders that hold them
-    #[arg(value_name = "PATH", required = true)]
-    pub paths: Vec<PathBuf>,
-
-    /// Files to write
-    #[arg(short, long, value_delimiter = ',', default_value = "rocpd", ignore_case = true)]
-    pub format: Vec<OutputFormat>,
-
-    /// Folder for the files [default: that of the first journal]
-    #[arg(short, long, value_name = "DIR")]
-    pub output: Option<PathBuf>,
 }
 
 #[derive(Args)]

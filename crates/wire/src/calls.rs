@@ -1,6 +1,6 @@
 //! What a call does, going by its name. CUDA and HIP name theirs alike.
 
-use wavetap_wire::record::CallClass;
+use crate::record::CallClass;
 
 const LAUNCHES: [&str; 7] =
     ["Launch", "GraphLaunch", "ExtLaunch", "ModuleLaunch", "ExtModuleLaunch", "HccModuleLaunch", "DrvLaunch"];

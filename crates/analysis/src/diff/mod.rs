@@ -1,0 +1,330 @@
+//! What changed from one report to another. The fields are the keys of `diff --json`.
+
+mod change;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use wavetap_model::units::duration;
+
+pub use self::change::{Change, Measure, Verdict};
+use crate::place::family;
+use crate::{Report, Timing};
+
+/// Two runs of one program differ by this much in any case: on the GPU, and on the host.
+const GPU_FLOOR: f64 = 0.03;
+const HOST_FLOOR: f64 = 0.10;
+/// What has less of the time cannot fail the gate alone.
+const GATED_SHARE: u64 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    Kernel,
+    Operator,
+    Marker,
+    /// The two have only their totals in common.
+    Total,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Side {
+    pub command: String,
+    pub gpu: String,
+    pub duration_ns: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Gate {
+    pub percent: f64,
+    pub passed: bool,
+    pub failures: Vec<String>,
+}
+
+/// Lists have the largest change first.
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub schema: u32,
+    pub a: Side,
+    pub b: Side,
+    pub basis: Basis,
+    pub headline: String,
+    /// The time of all kernels, copies and memsets, as one call.
+    pub gpu_time: Change,
+    /// From the main GPU's first work to its last, start-up aside.
+    pub elapsed: Change,
+    /// Empty unless they are the basis.
+    pub kernels: Vec<Change>,
+    pub copies: Vec<Change>,
+    /// By the GPU time that each launched as its own.
+    pub operators: Vec<Change>,
+    /// By their time on the host, and by the GPU time that they launched.
+    pub ranges: Vec<Change>,
+    pub range_gpu_time: Vec<Change>,
+    pub gate: Option<Gate>,
+    pub notes: Vec<String>,
+}
+
+type Measures = BTreeMap<String, Measure>;
+
+fn measures(items: impl Iterator<Item = (String, Measure)>) -> Measures {
+    let mut all = Measures::new();
+    items
+        .filter(|(_, measure)| measure.total_ns > 0)
+        .for_each(|(name, measure)| all.entry(name).or_default().add(measure));
+    all
+}
+
+/// Tools add these endings to the same kernel's name.
+fn kernels(report: &Report) -> Measures {
+    let bare = |name: &str| {
+        [" [clone .kd]", " (.kd)", ".kd"]
+            .iter()
+            .fold(name, |name, ending| name.trim_end_matches(ending))
+            .to_string()
+    };
+    measures(
+        report
+            .kernels
+            .by_name
+            .iter()
+            .map(|kernel| (bare(&kernel.name), Measure::of(kernel.timing, kernel.variance))),
+    )
+}
+
+fn own_variance(timing: Timing) -> Measure {
+    Measure::of(timing, timing.scatter() / (timing.calls as f64 - 1.0))
+}
+
+fn copies(report: &Report) -> Measures {
+    measures(
+        report
+            .copies
+            .by_kind
+            .iter()
+            .map(|kind| (kind.direction.replace('_', " "), own_variance(kind.timing))),
+    )
+}
+
+/// Numbered ranges are matched by what their names share.
+fn ranges(report: &Report) -> Measures {
+    let mut timings: BTreeMap<String, Timing> = BTreeMap::new();
+    report.ranges().for_each(|range| timings.entry(family(&range.name)).or_default().merge(range.timing));
+    measures(timings.into_iter().map(|(name, timing)| (name, own_variance(timing))))
+}
+
+fn gpu_time(report: &Report) -> Measure {
+    let mut all = Measure { total_ns: report.memsets.total_ns, ..Measure::default() };
+    kernels(report).into_values().chain(copies(report).into_values()).for_each(|measure| all.add(measure));
+    Measure { calls: 1, ..all }
+}
+
+/// Sums of kernels that have no spread of their own, and are taken to vary as the run's kernels do.
+fn launched<'a>(report: &Report, items: impl Iterator<Item = (String, &'a Timing, u64, u64)>) -> Measures {
+    let all = gpu_time(report);
+    let relative = all.variance * report.kernels.count as f64 / (all.total_ns as f64).powi(2).max(1.0);
+    let measure = |calls, kernels: u64, total_ns| Measure {
+        calls,
+        total_ns,
+        variance: relative * (total_ns as f64).powi(2) / kernels.max(1) as f64,
+    };
+    measures(
+        items.map(|(name, timing, kernels, gpu_ns)| (name, measure(timing.calls.max(1), kernels, gpu_ns))),
+    )
+}
+
+fn operators(report: &Report) -> Measures {
+    launched(
+        report,
+        report
+            .operators
+            .by_name
+            .iter()
+            .map(|total| (total.name.clone(), &total.timing, total.own_kernels, total.own_gpu_ns)),
+    )
+}
+
+fn range_gpu_time(report: &Report) -> Measures {
+    launched(
+        report,
+        report.ranges().map(|range| (family(&range.name), &range.timing, range.kernels, range.gpu_ns)),
+    )
+}
+
+fn elapsed(report: &Report) -> Measure {
+    let total_ns = report.main_device().map_or(report.recording.duration_ns, |device| device.steady_ns());
+    Measure { calls: 1, total_ns, variance: 0.0 }
+}
+
+fn side(report: &Report) -> Side {
+    let gpu = report
+        .main_device()
+        .map_or("", |device| if device.name.is_empty() { &device.vendor } else { &device.name });
+    Side {
+        command: report.recording.command.clone(),
+        gpu: gpu.into(),
+        duration_ns: report.recording.duration_ns,
+    }
+}
+
+/// With `fail_over`, a percentage, it is also a gate.
+pub fn compare(a: &Report, b: &Report, fail_over: Option<f64>) -> Comparison {
+    // Whoever sets a tighter gate knows that their runs are steadier.
+    let [gpu_floor, host_floor] =
+        [GPU_FLOOR.min(fail_over.map_or(1.0, |percent| percent / 100.0)), HOST_FLOOR];
+    let list = |measures: fn(&Report) -> Measures, floor| Change::between(measures(a), measures(b), floor);
+    let (operators, range_gpu_time, ranges) =
+        (list(operators, gpu_floor), list(range_gpu_time, gpu_floor), list(ranges, host_floor));
+    let [vendor_a, vendor_b] = [a, b].map(|report| report.main_device().map(|device| &device.vendor));
+    let (kernels, has_pairs) = (list(kernels, gpu_floor), |changes: &[Change]| {
+        changes.iter().any(|change| change.percent.is_some())
+    });
+    let is_same_vendor = vendor_a.zip(vendor_b).is_none_or(|(a, b)| a == b);
+    let basis = match (has_pairs(&operators), has_pairs(&ranges)) {
+        _ if is_same_vendor && !kernels.is_empty() => Basis::Kernel,
+        (true, _) => Basis::Operator,
+        (_, true) => Basis::Marker,
+        _ if has_pairs(&kernels) => Basis::Kernel,
+        _ => Basis::Total,
+    };
+    let mut comparison = Comparison {
+        schema: 1,
+        a: side(a),
+        b: side(b),
+        basis,
+        headline: String::new(),
+        gpu_time: Change::new("GPU time".into(), gpu_time(a), gpu_time(b), gpu_floor),
+        elapsed: Change::new("Elapsed".into(), elapsed(a), elapsed(b), host_floor),
+        kernels: if basis == Basis::Kernel { kernels } else { Vec::new() },
+        copies: list(copies, gpu_floor),
+        operators,
+        ranges,
+        range_gpu_time,
+        gate: None,
+        notes: notes([a, b], basis),
+    };
+    comparison
+        .kernels
+        .iter_mut()
+        .for_each(|kernel| kernel.short_name = wavetap_symbols::shorten(&kernel.name));
+    comparison.headline = comparison.describe();
+    comparison.gate = fail_over.map(|percent| comparison.judge(percent, [a, b]));
+    comparison
+}
+
+fn notes(reports: [&Report; 2], basis: Basis) -> Vec<String> {
+    let on_basis = match basis {
+        Basis::Total => Some(
+            "The two share no kernel, operator or range, so only their totals compare. Put the same ranges in both programs.",
+        ),
+        Basis::Kernel => None,
+        _ if reports.iter().all(|report| report.kernels.count == 0) => None,
+        _ => {
+            Some("Vendors' kernels differ, so the work is matched by the operator or range that launched it.")
+        }
+    };
+    let own = ["A", "B"].into_iter().zip(reports).flat_map(|(side, report)| {
+        let notes = report
+            .notes
+            .iter()
+            .filter(|note| note.kind != wavetap_model::NoteKind::GpuBackend)
+            .map(|note| &note.text);
+        report.lost.by_cause.iter().map(|loss| &loss.explanation).chain(notes).map(move |text| (side, text))
+    });
+    let mut notes: Vec<(&str, &String)> = Vec::new();
+    for (side, text) in own {
+        match notes.iter_mut().find(|(_, known)| *known == text) {
+            Some(note) => note.0 = "Both",
+            None => notes.push((side, text)),
+        }
+    }
+    on_basis
+        .map(String::from)
+        .into_iter()
+        .chain(notes.into_iter().map(|(side, text)| format!("{side}: {text}")))
+        .collect()
+}
+
+impl Comparison {
+    /// Cuts each list to its first `count` entries.
+    pub fn keep_top(&mut self, count: usize) {
+        for list in [
+            &mut self.kernels,
+            &mut self.copies,
+            &mut self.operators,
+            &mut self.ranges,
+            &mut self.range_gpu_time,
+        ] {
+            list.truncate(count);
+        }
+    }
+
+    /// The list that `basis` names.
+    fn main_list(&self) -> &[Change] {
+        match self.basis {
+            Basis::Kernel => &self.kernels,
+            Basis::Operator => &self.operators,
+            Basis::Marker if self.range_gpu_time.is_empty() => &self.ranges,
+            Basis::Marker => &self.range_gpu_time,
+            Basis::Total => &[],
+        }
+    }
+
+    fn describe(&self) -> String {
+        let has_gpu = self.gpu_time.a.total_ns > 0 || self.gpu_time.b.total_ns > 0;
+        let (total, what) =
+            if has_gpu { (&self.gpu_time, "GPU time") } else { (&self.elapsed, "The elapsed time") };
+        let [from, to] = [total.a, total.b].map(|measure| duration(measure.total_ns));
+        let overall = match total.verdict {
+            Verdict::Same => format!("{what} is the same within noise"),
+            _ => format!("{what} {} from {from} to {to}", if total.delta_ns > 0 { "rose" } else { "fell" }),
+        };
+        let changed =
+            self.main_list().iter().chain(&self.copies).filter(|change| change.verdict != Verdict::Same);
+        let largest = changed
+            .filter(|change| change.delta_ns.unsigned_abs() >= total.a.total_ns / 100)
+            .max_by_key(|change| change.delta_ns.unsigned_abs());
+        match (largest, self.elapsed.verdict) {
+            (Some(change), _) => format!(
+                "{overall}; the largest change is that {:.60} {}.",
+                change.short_name,
+                change.describe()
+            ),
+            (None, Verdict::Slower | Verdict::Faster) if has_gpu => {
+                format!("{overall}, and the elapsed time {}.", self.elapsed.describe())
+            }
+            _ => format!("{overall}."),
+        }
+    }
+
+    fn judge(&self, percent: f64, reports: [&Report; 2]) -> Gate {
+        let (gpu_ns, elapsed_ns) = (self.gpu_time.b.total_ns, self.elapsed.b.total_ns);
+        let lists = [
+            (&self.kernels, gpu_ns),
+            (&self.copies, gpu_ns),
+            (&self.operators, gpu_ns),
+            (&self.range_gpu_time, gpu_ns),
+            (&self.ranges, elapsed_ns),
+        ];
+        let large = lists.into_iter().flat_map(|(list, whole)| {
+            list.iter().filter(move |change| change.b.total_ns >= whole / GATED_SHARE)
+        });
+        // A range that waits less in one place waits more in another, so host times count only if the whole grew.
+        let is_excused = |change: &Change| {
+            self.elapsed.delta_ns <= 0 && self.ranges.iter().any(|range| std::ptr::eq(range, change))
+        };
+        let regressed = [&self.gpu_time].into_iter().chain(large).filter(|change| {
+            change.verdict == Verdict::Slower && change.percent > Some(percent) && !is_excused(change)
+        });
+        let mut failures: Vec<_> =
+            regressed.map(|change| format!("{:.60} {}", change.short_name, change.describe())).collect();
+        if reports.iter().any(|report| !report.recording.complete) {
+            failures.push("a profile is cut or damaged, so it proves nothing".into());
+        } else if (self.gpu_time.a.total_ns == 0) != (gpu_ns == 0)
+            || (gpu_ns == 0 && self.basis == Basis::Total)
+        {
+            failures.push("a profile has no GPU work to compare".into());
+        }
+        Gate { percent, passed: failures.is_empty(), failures }
+    }
+}

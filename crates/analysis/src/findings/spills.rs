@@ -1,0 +1,41 @@
+use wavetap_model::units::{bytes, counted, percent};
+
+use crate::{Finding, NextStep, Report, WorkClass};
+
+pub const KIND: &str = "spills";
+
+/// A hot kernel uses scratch memory, which NVIDIA calls local.
+pub fn find(report: &Report) -> Option<Finding> {
+    let spilling = || {
+        report
+            .kernels
+            .by_name
+            .iter()
+            .filter(|kernel| kernel.hot && kernel.local_bytes > 0 && kernel.class == WorkClass::Compute)
+    };
+    let (kernel, total_ns) =
+        (spilling().next()?, spilling().fold(0, |sum, kernel| kernel.timing.total_ns.saturating_add(sum)));
+    let (name, memory) = (
+        format!("{:.60}", kernel.short_name),
+        if super::platform(report).0 == "HIP" { "scratch" } else { "local" },
+    );
+    let registers = if kernel.registers > 0 {
+        format!(" beside {}", counted(kernel.registers.into(), "register"))
+    } else {
+        String::new()
+    };
+    let others = match spilling().count() as u64 - 1 {
+        0 => "It takes".into(),
+        count => format!("With {} like it, it takes", counted(count, "other kernel")),
+    };
+    Some(Finding {
+        kind: KIND,
+        headline: format!("{name} spills to {memory} memory."),
+        evidence: format!("Each thread has {} of it{registers}. {others} {} of kernel time.", bytes(kernel.local_bytes.into()), percent(total_ns, report.kernels.total_ns)),
+        cause: super::cause("It is launched by", &kernel.place, "It needs more registers than it has, or indexes a local array by a variable."),
+        change: "Keep fewer values live (smaller tiles, less unrolling), index arrays by constants, or allow more registers with __launch_bounds__.".into(),
+        saving_ns: super::share_of_busy_time(report, total_ns),
+        gist: format!("{name}, which spills"),
+        next: NextStep::new("analyze", "--kernels", "each kernel's registers and memory"),
+    })
+}

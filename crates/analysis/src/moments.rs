@@ -1,0 +1,109 @@
+//! What happened in a few chosen spans of time, on one thread and its process's main thread.
+
+use foldhash::HashMap;
+use wavetap_model::*;
+
+use crate::Place;
+
+/// For each moment.
+const MAX_ACTIVITIES: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Activity {
+    Call(NameId, CallClass),
+    Range(NameId, Option<NameId>),
+    Kernel(NameId),
+    Paging(PagingKind),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Share {
+    /// Inside the moment.
+    pub time_ns: u64,
+    /// That of its longest use, inside or not. The shorter, the more it says.
+    length_ns: u64,
+    /// How deep in the stream it came, which orders ranges of the same length.
+    order: usize,
+}
+
+pub struct Moment {
+    pub span: Span,
+    thread: ThreadId,
+    pub shares: HashMap<Activity, Share>,
+    /// Of the whole process, and begun in the moment.
+    pub launches: u64,
+    pub kernels: u64,
+}
+
+impl Moment {
+    pub fn new(span: Span, thread: ThreadId) -> Moment {
+        Moment { span, thread, shares: HashMap::default(), launches: 0, kernels: 0 }
+    }
+
+    pub fn add(&mut self, catalog: &Catalog, events: &[Event]) {
+        let Some(process) = catalog.threads.get(self.thread).map(|thread| thread.process) else { return };
+        for event in events {
+            let (span, thread) = (event.span(), event.thread_and_call().0);
+            let Some(inside) = span.overlap(self.span).filter(|_| catalog.threads[thread].process == process)
+            else {
+                continue;
+            };
+            let is_ours = thread == self.thread || catalog.is_main_thread(thread);
+            let activity = match event {
+                Event::Kernel(kernel) => {
+                    self.kernels += u64::from(span.start >= self.span.start);
+                    Activity::Kernel(kernel.name)
+                }
+                Event::Call(call) if call.parent.is_none() => {
+                    self.launches += u64::from(call.class == CallClass::Launch);
+                    match call.api {
+                        _ if !is_ours => continue,
+                        // These may last as long as the program.
+                        Api::Library | Api::OpenMp => Activity::Range(call.name, None),
+                        _ => Activity::Call(call.name, call.class),
+                    }
+                }
+                Event::Marker(marker) if is_ours => Activity::Range(marker.name, marker.domain),
+                Event::Paging(paging) => Activity::Paging(paging.kind),
+                _ => continue,
+            };
+            let order = self.shares.len();
+            if order < MAX_ACTIVITIES || self.shares.contains_key(&activity) {
+                let share = self.shares.entry(activity).or_insert(Share { order, ..Share::default() });
+                share.time_ns =
+                    (share.time_ns.saturating_add(inside.nanoseconds())).min(self.span.nanoseconds());
+                share.length_ns = share.length_ns.max(span.nanoseconds());
+            }
+        }
+    }
+
+    /// From the ranges that `counts`, which is given each one's name and time inside the moment.
+    pub fn place(&self, catalog: &Catalog, counts: impl Fn(&str, u64) -> bool) -> Place {
+        let ranges = self.shares.iter().filter_map(|(activity, share)| match *activity {
+            Activity::Range(name, domain) if counts(catalog.name(name), share.time_ns) => {
+                Some((share, name, domain))
+            }
+            _ => None,
+        });
+        let mut ranges: Vec<_> = ranges.collect();
+        ranges.sort_by_key(|(share, ..)| (share.length_ns, std::cmp::Reverse(share.order)));
+        Place::of(
+            ranges.into_iter().map(|(_, name, domain)| (catalog.name(name), catalog.role(name, domain))),
+        )
+    }
+
+    /// Where at least half of it was spent.
+    pub fn main_place(&self, catalog: &Catalog) -> Place {
+        self.place(catalog, |_, time| time >= self.span.nanoseconds().div_ceil(2))
+    }
+
+    /// The call or driver event that took the most of it, and how long.
+    pub fn main_call(&self, catalog: &Catalog) -> Option<(u64, String)> {
+        let named = |(activity, share): (&Activity, &Share)| match *activity {
+            Activity::Call(name, _) => Some((share.time_ns, catalog.name(name).into())),
+            Activity::Paging(kind) => Some((share.time_ns, kind.label().replace('_', " "))),
+            _ => None,
+        };
+        self.shares.iter().filter_map(named).max()
+    }
+}

@@ -1,0 +1,210 @@
+//! The result of an analysis. Its fields are the keys of `analyze --json`, so they may be added to but
+//! never renamed. Times are nanoseconds, and lists have the largest total first.
+
+mod gpu;
+mod host;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use wavetap_model::{Exit, LossCause, NoteKind};
+
+pub use self::gpu::*;
+pub use self::host::*;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub schema: u32,
+    pub recording: RecordingInfo,
+    pub processes: Vec<ProcessInfo>,
+    pub devices: Vec<DeviceUse>,
+    pub idle_gaps: Vec<IdleGap>,
+    pub kernels: Kernels,
+    pub graphs: Vec<Graph>,
+    pub copies: Copies,
+    pub memsets: Transfers,
+    pub allocations: Allocations,
+    pub unified_memory: UnifiedMemory,
+    pub api: Calls,
+    pub stalls: Vec<StallTotal>,
+    pub markers: Markers,
+    pub operators: Operators,
+    pub steps: Option<Steps>,
+    pub functions: Functions,
+    pub samples: Samples,
+    pub counters: Counters,
+    pub instructions: Instructions,
+    pub lost: Lost,
+    pub headline: String,
+    pub findings: Vec<Finding>,
+    pub next: NextStep,
+    pub notes: Vec<Caveat>,
+}
+
+impl Report {
+    /// Cuts each list by name to its first `count` entries.
+    pub fn keep_top(&mut self, count: usize) {
+        self.kernels.by_name.truncate(count);
+        self.api.by_name.truncate(count);
+        self.markers.by_name.truncate(count);
+        self.operators.by_name.truncate(count);
+        self.functions.by_name.truncate(count);
+    }
+
+    /// The device that did the most work; another may only have been touched at the start and the end.
+    pub fn main_device(&self) -> Option<&DeviceUse> {
+        self.devices.iter().rev().max_by_key(|device| device.busy_ns)
+    }
+
+    /// The user's own, without the operators that came as markers.
+    pub fn ranges(&self) -> impl Iterator<Item = &MarkerTotal> {
+        self.markers.by_name.iter().filter(|range| !range.is_operator)
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct RecordingInfo {
+    pub command: String,
+    /// Of the recorded window.
+    pub duration_ns: u64,
+    /// From the start of the command to that of the window.
+    pub delay_ns: u64,
+    /// Recording was off for parts of the window.
+    pub intermittent: bool,
+    pub exit: Option<Exit>,
+    /// False if a journal was cut short.
+    pub complete: bool,
+    /// Of the profiles, each once.
+    pub formats: Vec<String>,
+    /// The timestamp that times "from the start" count from.
+    pub origin_ns: u64,
+    /// The part that was analysed, from the start, if it is not the whole.
+    pub window_ns: Option<[u64; 2]>,
+    /// False if the gaps between kernels may be the profiler's.
+    #[serde(skip)]
+    pub has_true_gaps: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ProcessInfo {
+    pub pid: u32,
+    pub command: String,
+    pub rank: Option<u32>,
+    pub kernels: u64,
+    pub markers: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Timing {
+    pub calls: u64,
+    pub total_ns: u64,
+    pub min_ns: u64,
+    pub max_ns: u64,
+    #[serde(skip)]
+    squares: f64,
+}
+
+/// Exact up to 1,024 calls, and from a random 1,024 of them past that.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Spread {
+    pub median_ns: u64,
+    pub p95_ns: u64,
+    /// Of a sample, and always from all calls.
+    pub stddev_ns: u64,
+}
+
+impl Timing {
+    #[inline]
+    pub(crate) fn add(&mut self, nanoseconds: u64) {
+        self.merge(Timing {
+            calls: 1,
+            total_ns: nanoseconds,
+            min_ns: nanoseconds,
+            max_ns: nanoseconds,
+            squares: (nanoseconds as f64).powi(2),
+        });
+    }
+
+    #[inline]
+    pub(crate) fn merge(&mut self, other: Timing) {
+        self.min_ns = if self.calls == 0 { other.min_ns } else { self.min_ns.min(other.min_ns) };
+        self.max_ns = self.max_ns.max(other.max_ns);
+        self.calls += other.calls;
+        self.squares += other.squares;
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+    }
+
+    /// The sum of the squared differences from the mean.
+    pub(crate) fn scatter(&self) -> f64 {
+        (self.squares - (self.total_ns as f64).powi(2) / self.calls.max(1) as f64).max(0.0)
+    }
+
+    pub fn mean_ns(&self) -> u64 {
+        self.total_ns / self.calls.max(1)
+    }
+}
+
+/// No source in this release fills this section or the next two, but their keys are fixed.
+#[derive(Debug, Default, Serialize)]
+pub struct Samples {
+    pub count: u64,
+    pub truncated: u64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Counters {
+    pub totals: BTreeMap<String, f64>,
+    pub by_kernel: [(); 0],
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Instructions {
+    pub latency_cycles: u64,
+    pub stall_cycles: u64,
+    pub pc_samples: u64,
+    pub top: [(); 0],
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Lost {
+    pub events: u64,
+    pub by_cause: Vec<LossTotal>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LossTotal {
+    pub cause: LossCause,
+    pub events: u64,
+    /// From the start of the command.
+    pub whole_until_ns: Option<u64>,
+    pub explanation: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub headline: String,
+    pub evidence: String,
+    pub cause: String,
+    pub change: String,
+    /// The most that the change could save.
+    pub saving_ns: u64,
+    /// Its part in the report's headline.
+    #[serde(skip)]
+    pub(crate) gist: String,
+    #[serde(skip)]
+    pub(crate) next: NextStep,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct NextStep {
+    /// For a shell, with [`PATH`](crate::PATH) in place of the inputs.
+    pub command: String,
+    pub shows: &'static str,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Caveat {
+    pub kind: NoteKind,
+    pub text: String,
+}

@@ -1,0 +1,67 @@
+//! The report in one sentence, and what to do next.
+
+use wavetap_model::units::{duration, percent};
+
+use crate::{NextStep, Report};
+
+/// Stands for the inputs in a command.
+pub const PATH: &str = "PATH";
+
+impl NextStep {
+    /// The options come last, so that the first `PATH` is the one to replace.
+    pub(crate) fn new(command: &str, options: &str, shows: &'static str) -> NextStep {
+        NextStep { command: format!("wavetap {command} {PATH} {options}").trim_end().into(), shows }
+    }
+
+    pub(crate) fn timeline() -> NextStep {
+        NextStep::new("view", "", "the timeline")
+    }
+
+    pub(crate) fn kernel(short_name: &str) -> NextStep {
+        // A short name may join parts that are apart in the whole one.
+        let part = short_name.rsplit('<').next().unwrap_or(short_name).trim_end_matches('>');
+        let part: String = part.chars().take_while(|letter| !letter.is_control()).take(60).collect();
+        NextStep::new(
+            "query",
+            &format!("--kernel {}", shlex::try_quote(&part).unwrap_or_default()),
+            "each run of it",
+        )
+    }
+}
+
+pub fn headline(report: &Report) -> String {
+    let busy = report.main_device().filter(|_| report.recording.has_true_gaps).map(|device| {
+        let name = if report.devices.len() == 1 { "The GPU".into() } else { format!("GPU {}", device.index) };
+        let after = if device.startup_ns > 0 { " after start-up" } else { "" };
+        format!("{name} is busy {} of the time{after}", percent(device.busy_ns, device.steady_ns()))
+    });
+    let longest_range = report.ranges().next().map(|range| (&range.name, range.timing.total_ns));
+    let longest_call = report.api.by_name.first().map(|call| (&call.name, call.timing.total_ns));
+    match (report.findings.first(), busy, longest_range.or(longest_call)) {
+        (Some(found), Some(busy), _) => format!(
+            "{busy}, and the most time at stake, {}, is in {}.",
+            duration(found.saving_ns),
+            found.gist
+        ),
+        (Some(found), None, _) => {
+            format!("The most time at stake, {}, is in {}.", duration(found.saving_ns), found.gist)
+        }
+        (None, Some(busy), _) => format!("{busy}, and nothing stands out."),
+        _ if !report.devices.is_empty() => "Nothing stands out in what was recorded.".into(),
+        (.., Some((name, time))) => format!(
+            "With no GPU work recorded, nothing stands out; the most time, {}, is in {name:.80}.",
+            duration(time)
+        ),
+        _ => "No GPU work, call or range was recorded, so nothing stands out.".into(),
+    }
+}
+
+pub fn next_step(report: &Report) -> NextStep {
+    let is_empty =
+        report.devices.is_empty() && report.api.count + report.markers.count + report.operators.count == 0;
+    match report.findings.first() {
+        Some(found) => found.next.clone(),
+        None if is_empty => NextStep { command: "wavetap check".into(), shows: "what can be recorded here" },
+        None => NextStep::timeline(),
+    }
+}

@@ -1,0 +1,238 @@
+//! Profiles of any format, ready to be read any number of times. Those that are no journals become temporary ones.
+
+pub mod content;
+mod name;
+mod search;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::thread;
+
+use wavetap_model::{Note, NoteKind, Run};
+
+use self::content::{Content, Syntax};
+use self::name::Layout;
+pub use self::search::{Found, PREVIOUS_FOLDER, Profile};
+use crate::import::json::JsonStream;
+use crate::import::sqlite::Sqlite;
+use crate::import::{Fault, Import};
+use crate::journal::JournalReader;
+use crate::{Bound, Edges, Error, Recording, Result, Window, csv, json, kineto, nsight, rocpd, rpd};
+
+/// Each takes some tens of megabytes.
+const MAX_PARALLEL_IMPORTS: usize = 8;
+
+#[derive(Clone)]
+pub(crate) struct Journal {
+    /// Of the user's file.
+    pub path: PathBuf,
+    /// Without it, the user's file is the journal.
+    pub temporary: Option<Arc<File>>,
+}
+
+struct ReadAt(Arc<File>, u64);
+
+impl Read for ReadAt {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|count| self.1 += *count as u64)
+    }
+}
+
+impl Journal {
+    fn open(&self) -> Result<Box<dyn Read>> {
+        Ok(match &self.temporary {
+            Some(file) => Box::new(ReadAt(file.clone(), 0)),
+            None => Box::new(File::open(&self.path).map_err(Error::reading(&self.path))?),
+        })
+    }
+
+    fn run(&self) -> Option<Run> {
+        Some(JournalReader::open(&self.path, self.open().ok()?).ok()?.1)
+    }
+}
+
+/// What a profile turned out to be.
+pub(crate) enum Loaded {
+    Journals(Vec<Journal>),
+    /// Only where it was asked to be left as it is.
+    Rocpd(Sqlite),
+}
+
+#[derive(Clone, Default)]
+pub struct Inputs {
+    pub(crate) journals: Vec<Journal>,
+    pub(crate) notes: Vec<Note>,
+    window: Option<Window>,
+}
+
+impl Inputs {
+    /// A profile that cannot be read is left out with a warning, if others can. `progress` counts their bytes.
+    pub fn load(found: &Found, progress: &Arc<AtomicU64>) -> Result<Inputs> {
+        Ok(Inputs::load_keeping(found, progress, false)?.0)
+    }
+
+    /// With `keep_rocpd`, rocpd databases are not read but handed back.
+    pub(crate) fn load_keeping(
+        found: &Found,
+        progress: &Arc<AtomicU64>,
+        keep_rocpd: bool,
+    ) -> Result<(Inputs, Vec<Sqlite>)> {
+        let (mut inputs, mut databases) =
+            (Inputs { notes: found.notes.clone(), ..Inputs::default() }, Vec::new());
+        let mut failures = Vec::new();
+        for (profile, outcome) in found
+            .profiles
+            .iter()
+            .zip(in_parallel(&found.profiles, |profile| load(profile, progress, keep_rocpd)))
+        {
+            let may_be_anything =
+                profile.found_in.is_some() && matches!(profile.name.layout, Layout::Other | Layout::Document);
+            match outcome {
+                Ok(Loaded::Journals(journals)) => inputs.journals.extend(journals),
+                Ok(Loaded::Rocpd(database)) => databases.push(database),
+                Err(Error::NotProfile(_) | Error::NoEvents(_)) if may_be_anything => {}
+                Err(error @ (Error::Temporary(_) | Error::Read { .. })) => return Err(error),
+                Err(error) => failures.push(error),
+            }
+        }
+        if inputs.journals.is_empty() && databases.is_empty() {
+            let folder = found.profiles.iter().find_map(|profile| profile.found_in.clone());
+            return Err(failures
+                .into_iter()
+                .next()
+                .unwrap_or(Error::NoRecording(folder.unwrap_or_default())));
+        }
+        let warning =
+            |error| Note { process: None, kind: NoteKind::Warning, text: format!("Left out: {error}.") };
+        inputs.notes.extend(failures.into_iter().map(warning));
+        inputs.drop_conversions();
+        Ok((inputs, databases))
+    }
+
+    /// Leaves out what was converted from other inputs.
+    fn drop_conversions(&mut self) {
+        let runs: Vec<_> = self.journals.iter().map(Journal::run).collect();
+        let known: foldhash::HashSet<_> =
+            runs.iter().flatten().flat_map(|run| [run.identity(), run.job.clone()]).collect();
+        let mut is_conversion = runs.iter().map(|run| {
+            let sources =
+                run.as_ref().and_then(|run| run.source.as_ref()).map_or(&[][..], |source| &source.made_from);
+            // A conversion of all that a file holds has that file's identity, and counts once as a copy would.
+            let is_other = |source: &String| {
+                known.contains(source) && run.as_ref().is_some_and(|run| run.identity() != *source)
+            };
+            !sources.is_empty() && sources.iter().all(is_other)
+        });
+        self.journals.retain(|_| is_conversion.next() != Some(true));
+    }
+
+    pub(crate) fn identities(&self) -> Vec<String> {
+        self.journals.iter().filter_map(Journal::run).map(|run| run.identity()).collect()
+    }
+
+    /// Narrows what `open` gives, if there is a bound.
+    pub fn set_window(&mut self, bounds: [Option<&Bound>; 2], edges: Edges) -> Result<()> {
+        if bounds.iter().any(Option::is_some) {
+            self.window = Some(Window::find(self.open()?, bounds, edges)?);
+        }
+        Ok(())
+    }
+
+    pub fn window(&self) -> Option<Window> {
+        self.window
+    }
+
+    pub fn open(&self) -> Result<Recording> {
+        let mut recording = Recording::from_readers(
+            self.journals.iter().map(|journal| Ok((journal.path.as_path(), journal.open()?))),
+        )?;
+        recording.set_context(&self.notes, self.window);
+        Ok(recording)
+    }
+
+    /// How many a recording reads.
+    pub fn bytes(&self) -> u64 {
+        let metadata = |journal: &Journal| {
+            journal.temporary.as_ref().map_or_else(|| journal.path.metadata(), |file| file.metadata())
+        };
+        self.journals.iter().filter_map(|journal| metadata(journal).ok()).map(|file| file.len()).sum()
+    }
+}
+
+fn in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let (next, cores) = (AtomicUsize::new(0), thread::available_parallelism().map_or(1, usize::from));
+    let work = || -> Vec<_> {
+        let indices = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+        indices.map_while(|index| Some((index, job(items.get(index)?)))).collect()
+    };
+    let mut results: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> =
+            (0..cores.min(items.len()).min(MAX_PARALLEL_IMPORTS)).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    });
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+fn load(profile: &Profile, progress: &Arc<AtomicU64>, keep_rocpd: bool) -> Result<Loaded> {
+    let path = profile.path();
+    if profile.name.layout == Layout::Table {
+        return Ok(Loaded::Journals(vec![csv::read(&with_agents(profile), progress)?]));
+    }
+    let mut content = Content::open(path, progress)?;
+    let journals = match content.syntax {
+        Syntax::Journal if content.is_plain => vec![Journal { path: path.into(), temporary: None }],
+        Syntax::Journal => {
+            let file = tempfile::tempfile().map_err(Error::Temporary)?;
+            // The journal's reader tells of a cut itself.
+            let _ = content.unpack(&file)?;
+            vec![Journal { path: path.into(), temporary: Some(file.into()) }]
+        }
+        Syntax::Sqlite => {
+            let database = Sqlite::open(path, content)?;
+            if database.has("rocpd_op") {
+                vec![Import::run(path, |import| rpd::read(&database, import))?]
+            } else if database.has("StringIds") {
+                vec![Import::run(path, |import| nsight::read(&database, import))?]
+            } else {
+                let parts = rocpd::parts(&database)?;
+                if keep_rocpd {
+                    return Ok(Loaded::Rocpd(database));
+                }
+                let read = |part| Import::run(path, |import| rocpd::read(&database, part, import));
+                parts.iter().map(read).collect::<Result<_>>()?
+            }
+        }
+        Syntax::Json => vec![Import::run(path, |import| read_json(JsonStream::new(content.bytes), import))?],
+        Syntax::Csv => vec![csv::read_opened(path, content)?],
+    };
+    Ok(Loaded::Journals(journals))
+}
+
+/// The GPUs' names are in a file of their own, which users seldom name.
+fn with_agents(profile: &Profile) -> Vec<PathBuf> {
+    let agents = profile.path().with_file_name(format!("{}_{}", profile.name.stem, csv::AGENTS));
+    let is_missing = agents.is_file() && !profile.files.contains(&agents);
+    profile.files.iter().cloned().chain(is_missing.then_some(agents)).collect()
+}
+
+fn read_json(mut stream: JsonStream, import: &mut Import) -> Result<(), Fault> {
+    let mut kineto = kineto::Reader::default();
+    let outcome = match stream.peek()? {
+        Some(b'[') => kineto.member(&mut stream, kineto::EVENTS, import),
+        _ => stream.object(|stream, key| match key {
+            json::ROOT_KEY => json::read(stream, import),
+            key => kineto.member(stream, key, import),
+        }),
+    };
+    kineto.finish(import);
+    if import.source.format.is_empty() { Err(Fault::Unknown) } else { outcome.and_then(|()| stream.finish()) }
+}

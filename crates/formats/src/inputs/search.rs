@@ -1,0 +1,164 @@
+//! Finds the profiles that the paths on a command line stand for. It goes by names alone.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+use walkdir::WalkDir;
+use wavetap_model::{Note, NoteKind, units};
+
+use super::name::{Layout, Name};
+use crate::rocpd::package;
+use crate::{Destination, Error, Result, rocpd};
+
+/// Where a folder's earlier recordings go. It is never searched.
+pub const PREVIOUS_FOLDER: &str = "previous";
+
+/// One file, or the CSV files of one run.
+#[derive(Clone)]
+pub struct Profile {
+    pub files: Vec<PathBuf>,
+    pub(super) name: Name,
+    /// It was only found in this folder, where it need not be a profile.
+    pub(super) found_in: Option<PathBuf>,
+}
+
+impl Profile {
+    pub fn path(&self) -> &Path {
+        &self.files[0]
+    }
+
+    fn place(&self) -> Destination {
+        Destination { stem: self.name.stem.clone(), ..Destination::beside(self.path()) }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Found {
+    pub profiles: Vec<Profile>,
+    pub(crate) notes: Vec<Note>,
+}
+
+impl Found {
+    pub fn search(paths: &[PathBuf]) -> Result<Found> {
+        let mut found = Found::default();
+        for path in paths {
+            let is_folder = path.metadata().map_err(Error::reading(path))?.is_dir();
+            match package::index_of(path) {
+                Some(index) => {
+                    package::read_index(&index)?.into_iter().for_each(|file| found.add(file, None))
+                }
+                None if is_folder => found.search_folder(path)?,
+                None => found.add(path.clone(), None),
+            }
+        }
+        found.group();
+        Ok(found)
+    }
+
+    fn add(&mut self, file: PathBuf, found_in: Option<&Path>) {
+        self.profiles.push(Profile {
+            name: Name::of(&file),
+            files: vec![file],
+            found_in: found_in.map(Into::into),
+        });
+    }
+
+    fn search_folder(&mut self, folder: &Path) -> Result<()> {
+        let is_searched = |entry: &walkdir::DirEntry| {
+            let name = entry.file_name().to_string_lossy();
+            entry.depth() == 0
+                || !(name == PREVIOUS_FOLDER || name.starts_with(".wavetap-") || name.starts_with("._"))
+        };
+        let mut files = Vec::new();
+        for entry in WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_searched) {
+            let path = entry.map_err(|error| Error::reading(folder)(error.into()))?.into_path();
+            let layout = Name::of(&path).layout;
+            files.extend((layout != Layout::Unknown && path.is_file()).then_some((path, layout)));
+        }
+        if files.is_empty() {
+            return Err(Error::NoRecording(folder.into()));
+        }
+        // The rest of a recording's folder was made from its journals, or by the program that they record.
+        if files.iter().any(|(_, layout)| *layout == Layout::Journal) {
+            let mut others = files.iter().filter(|(path, layout)| match layout {
+                Layout::Database => rocpd::is_by_another_tool(path),
+                layout => *layout == Layout::Original,
+            });
+            if let Some((first, _)) = others.next() {
+                let others = units::counted(others.count() as u64 + 1, "other profile");
+                let text = format!(
+                    "Only the folder's journals were read, not its {others}, such as {}. Name such a file to read it.",
+                    first.display()
+                );
+                self.notes.push(Note { process: None, kind: NoteKind::Remark, text });
+            }
+            files.retain(|(_, layout)| *layout == Layout::Journal);
+        }
+        files.into_iter().for_each(|(file, _)| self.add(file, Some(folder)));
+        Ok(())
+    }
+
+    /// Joins the CSV files of one run, and leaves out what only repeats a richer file of the same name.
+    fn group(&mut self) {
+        let mut seen = BTreeSet::new();
+        self.profiles
+            .retain(|profile| seen.insert(profile.path().canonicalize().unwrap_or(profile.path().into())));
+        let mut richest: HashMap<Destination, Layout> = HashMap::default();
+        for profile in
+            self.profiles.iter().filter(|profile| profile.path().metadata().is_ok_and(|file| file.len() > 0))
+        {
+            let layout = richest.entry(profile.place()).or_insert(profile.name.layout);
+            *layout = profile.name.layout.min(*layout);
+        }
+        let mut sets: HashMap<Destination, usize> = HashMap::default();
+        for profile in std::mem::take(&mut self.profiles) {
+            let (place, layout) = (profile.place(), profile.name.layout);
+            if layout.is_amds() && richest.get(&place).is_some_and(|richest| *richest < layout) {
+                continue;
+            }
+            let next = self.profiles.len();
+            let at = if layout == Layout::Table { *sets.entry(place).or_insert(next) } else { next };
+            match self.profiles.get_mut(at) {
+                Some(set) => set.files.extend(profile.files),
+                None => self.profiles.push(profile),
+            }
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+    }
+
+    fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.profiles.iter().flat_map(|profile| &profile.files)
+    }
+
+    /// Fails if writing `output` would replace one of them.
+    pub fn protect_from(&self, output: &Path) -> Result<()> {
+        let is_input = output.canonicalize().is_ok_and(|output| {
+            self.files().any(|file| file.canonicalize().is_ok_and(|file| file == output))
+        });
+        if is_input {
+            Err(Error::refusing(output, "is one of the inputs. Choose another name for the output"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Where their conversions go: into `folder`, or else beside the first.
+    pub fn destination(&self, folder: Option<&Path>) -> Destination {
+        let first = self.profiles[0].place();
+        let folder = folder.map_or(first.folder, Into::into);
+        let stem = if self.profiles.len() == 1 { first.stem } else { Destination::MERGED_STEM.into() };
+        // AMD's own files have the names that ours would.
+        let would_be_replaced = |profile: &Profile| {
+            let place = profile.place();
+            profile.name.layout.is_amds()
+                && place.stem == stem
+                && place.folder.canonicalize().ok() == folder.canonicalize().ok()
+        };
+        let stem = if self.profiles.iter().any(would_be_replaced) { stem + Name::CONVERTED } else { stem };
+        Destination { folder, stem }
+    }
+}

@@ -1,0 +1,142 @@
+//! The sentences that every format shares, as plain text that is yet to be escaped.
+
+use nix::sys::signal::Signal;
+use wavetap_analysis::{DeviceUse, PATH, Report};
+use wavetap_model::units::{count, counted, duration, percent};
+use wavetap_model::{CallClass, Exit, NoteKind};
+
+use crate::Options;
+use crate::layout::abridge;
+
+pub const NO_FINDINGS: &str = "No rule found a change that could save 5% of the time.";
+
+fn is_ours(report: &Report) -> bool {
+    report.recording.formats.iter().all(|format| format == "wavetap")
+}
+
+/// The command, or the file of a profile that has none worth showing.
+pub fn subject<'a>(report: &'a Report, options: &'a Options) -> &'a str {
+    let command = &report.recording.command;
+    let is_telling = is_ours(report) || command.contains([' ', '/']) || options.paths.is_empty();
+    if is_telling {
+        command
+    } else {
+        options
+            .paths
+            .rsplit('/')
+            .find(|name| !name.is_empty() && *name != "'")
+            .unwrap_or(command)
+            .trim_matches('\'')
+    }
+}
+
+/// How long it was, and how it ended.
+pub fn extent(report: &Report) -> String {
+    let run = &report.recording;
+    let source = if is_ours(report) { String::new() } else { format!(" ({})", run.formats.join(", ")) };
+    let window = match run.window_ns {
+        Some([start, end]) => format!(", from {} to {}", duration(start), duration(end)),
+        None if run.delay_ns > 0 => format!(" after a delay of {}", duration(run.delay_ns)),
+        None => String::new(),
+    };
+    let ending = match run.exit {
+        Some(Exit::Unknown) if !run.complete => ", PARTIAL".into(),
+        Some(Exit::Code(0) | Exit::Unknown) => String::new(),
+        Some(Exit::Code(code)) => format!(", exit status {code}"),
+        Some(Exit::Signal(signal)) => match Signal::try_from(signal) {
+            Ok(name) => format!(", ended by {name}"),
+            Err(_) => format!(", ended by signal {signal}"),
+        },
+        None if run.complete => ", still running".into(),
+        None => ", cut short".into(),
+    };
+    format!("{} recorded{source}{window}{ending}", duration(run.duration_ns))
+}
+
+/// How much of each kind of event there is, leaving out the kinds with none.
+pub fn counts(report: &Report) -> String {
+    let kinds = [
+        (report.kernels.count, "kernel"),
+        (report.copies.all.count, "copy"),
+        (report.allocations.count, "allocation"),
+        (report.unified_memory.cpu_faults.saturating_add(report.unified_memory.gpu_faults), "page fault"),
+        (report.unified_memory.queue_evictions, "queue eviction"),
+        (report.api.count, "API call"),
+        (report.ranges().map(|range| range.timing.calls).sum(), "marker"),
+        (report.operators.count, "operator"),
+    ];
+    let present = kinds.into_iter().filter(|(number, _)| *number > 0);
+    let all = [(report.processes.len() as u64, "process")].into_iter().chain(present);
+    let lost = match report.lost.events {
+        0 if report.notes.iter().any(|note| note.kind.is_warning()) => "; see the warning below".into(),
+        // Other tools do not say.
+        0 if !is_ours(report) => String::new(),
+        0 => "; nothing lost".into(),
+        events => format!("; {} LOST", count(events)),
+    };
+    all.map(|(number, noun)| counted(number, noun)).collect::<Vec<_>>().join(", ") + &lost
+}
+
+pub fn device_name(device: &DeviceUse) -> String {
+    format!("GPU {} {}", device.index, abridge(&device.name, 24)).trim_end().into()
+}
+
+pub fn device(device: &DeviceUse) -> String {
+    let share = |time: u64| format!("{} ({})", duration(time), percent(time, device.steady_ns()));
+    let (busy, idle) = (share(device.busy_ns), share(device.idle_ns - device.startup_ns));
+    let startup = if device.startup_ns > 0 {
+        format!(", plus {} in start-up", duration(device.startup_ns))
+    } else {
+        "".into()
+    };
+    format!("{}: busy {busy}, idle {idle}{startup}", device_name(device))
+}
+
+/// Of all GPUs together.
+pub fn communication(report: &Report) -> Option<String> {
+    let sum = |part: fn(&DeviceUse) -> u64| report.devices.iter().map(part).fold(0, u64::saturating_add);
+    let (all, exposed) =
+        (sum(|device| device.communication_ns), sum(|device| device.exposed_communication_ns));
+    (all > 0).then(|| {
+        format!(
+            "Communication ran for {}, and compute hid {} of it",
+            duration(all),
+            percent(all.saturating_sub(exposed), all)
+        )
+    })
+}
+
+pub fn waiting(report: &Report) -> Option<String> {
+    let launches = report.api.by_name.iter().any(|call| call.class == CallClass::Launch.label());
+    match report.api.by_name.iter().find(|call| call.waits) {
+        Some(worst) => {
+            let (waited, name) = (duration(report.api.waiting_ns), abridge(&worst.name, 32));
+            Some(format!(
+                "Host waited {waited} for the GPU, most in {name} ({})",
+                counted(worst.timing.calls, "call")
+            ))
+        }
+        None => launches.then(|| "Host made no call that waited for the GPU".into()),
+    }
+}
+
+pub fn next_command(report: &Report, options: &Options) -> String {
+    if options.paths.is_empty() {
+        report.next.command.clone()
+    } else {
+        report.next.command.replacen(PATH, &options.paths, 1)
+    }
+}
+
+/// Each with its label, the gravest first.
+pub fn caveats(report: &Report) -> Vec<(&'static str, String)> {
+    let losses = report.lost.by_cause.iter().map(|loss| ("Warning", loss.explanation.clone()));
+    let notes = report.notes.iter().filter(|note| note.kind != NoteKind::GpuBackend);
+    let notes =
+        notes.map(|note| (if note.kind.is_warning() { "Warning" } else { "Note" }, note.text.clone()));
+    let unfinished = (report.markers.unfinished > 0).then(|| {
+        let ranges = counted(report.markers.unfinished, "range");
+        ("Note", format!("{ranges} never closed. Such a range lasts until its thread or the recording ends."))
+    });
+    losses.chain(notes).chain(unfinished).collect()
+}
