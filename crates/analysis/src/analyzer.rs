@@ -122,6 +122,14 @@ impl Analyzer {
             notes: caveats::notes(catalog),
             ..Report::default()
         };
+        if let Some(count) = self
+            .kernels
+            .left_out()
+            .filter(|_| report.recording.is_imported() && report.recording.has_true_gaps)
+        {
+            report.recording.has_true_gaps = false;
+            report.notes.push(caveats::left_out(count));
+        }
         let warm = self.end_of_startup(catalog);
         self.fold_all_but(0, catalog);
         let gaps = self.finish_devices(catalog, &mut report);
@@ -213,17 +221,17 @@ impl Draft {
     pub fn finish(self, catalog: &Catalog) -> Report {
         let Draft { mut report, gaps, stalls, steps } = self;
         let describe_gap = |(device, Gap { span, startup, .. }, moment): (u32, Gap, Moment)| {
-            let (call_ns, call) =
-                moment.main_call(catalog).filter(|(time, _)| *time >= span.nanoseconds() / 4).unzip();
             let (start_ns, place) =
                 (span.start.since(Timestamp(report.recording.origin_ns)), moment.main_place(catalog));
+            let range = moment.main_range(catalog).filter(|_| place == Place::default());
+            let (activity_ns, activity) = moment.main_call(catalog).max(range).unzip();
             IdleGap {
                 device,
                 start_ns,
                 duration_ns: span.nanoseconds(),
                 startup,
-                call,
-                call_ns: call_ns.unwrap_or(0),
+                activity,
+                activity_ns: activity_ns.unwrap_or(0),
                 place,
             }
         };
@@ -253,7 +261,7 @@ fn describe(catalog: &Catalog, latest_event: Timestamp, window: Option<Span>) ->
     let (sources, intermittent) =
         (|| runs.iter().filter_map(|run| run.source.as_ref()), runs.iter().any(|run| run.intermittent));
     let formats: BTreeSet<_> =
-        runs.iter().map(|run| run.source.as_ref().map_or("wavetap", |source| &source.format)).collect();
+        runs.iter().map(|run| run.source.as_ref().map_or(OWN_FORMAT, |source| &source.format)).collect();
     RecordingInfo {
         command: first.command.join(" "),
         duration_ns: window.map_or_else(

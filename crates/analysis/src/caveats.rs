@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wavetap_model::{CallClass, Catalog, LossCause, NoteKind, Run, units};
 
-use crate::{Caveat, LossTotal, Lost, Report};
+use crate::{Caveat, DeviceUse, LossTotal, Lost, Report};
 
 pub fn losses(catalog: &Catalog) -> Lost {
     let mut totals: BTreeMap<LossCause, (u64, Option<u64>)> = BTreeMap::new();
@@ -96,6 +96,14 @@ pub fn separate_runs(runs: &[Run]) -> usize {
     (jobs.len() + by_format.values().sum::<usize>()).max(1)
 }
 
+pub fn left_out(kernels: u64) -> Caveat {
+    let kernels = units::counted(kernels, "kernel");
+    let text = format!(
+        "The dispatch ids skip {kernels}, so the profile was filtered or trimmed, and its gaps need not be idle time."
+    );
+    Caveat { kind: NoteKind::Warning, text }
+}
+
 /// What the totals show to be missing.
 pub fn remarks(
     report: &Report,
@@ -103,15 +111,20 @@ pub fn remarks(
     is_approximate: bool,
 ) -> impl Iterator<Item = String> + use<> {
     let (kernels, copies) = (report.kernels.count, report.copies.all);
-    let is_imported = report.recording.formats.iter().any(|format| format != "wavetap")
-        && report.recording.window_ns.is_none();
+    let is_imported = report.recording.is_imported() && report.recording.window_ns.is_none();
     let has_launches = report.api.by_name.iter().any(|call| call.class == CallClass::Launch.label());
     let unplaced = if report.operators.count > 0 && is_imported { kernels - kernels_in_ranges } else { 0 };
+    let (used_ns, whole_ns) =
+        (report.main_device().map_or(0, DeviceUse::steady_ns), report.recording.duration_ns);
     [
         is_approximate.then(|| "Busy time is a lower bound: some GPU work was reported long after it ran.".into()),
         (copies.count > 0 && copies.bytes == 0).then(|| "The profile gives no sizes for its copies, so their rate is unknown.".into()),
         (is_imported && has_launches && kernels == 0).then(|| "The program launched kernels, but they are not in this profile.".into()),
-        (is_imported && kernels > 0 && report.api.count == 0).then(|| "The profile has no API calls, so it cannot say what the host was waiting for.".into()),
+        (is_imported && kernels > 0 && report.api.count == 0 && report.recording.has_true_gaps).then(|| "The profile has no API calls, so it cannot say what the host was waiting for.".into()),
+        (report.recording.has_true_gaps && (1..whole_ns / 10).contains(&used_ns) && is_imported).then(|| {
+            let [used, rest] = [used_ns, whole_ns - used_ns].map(units::duration);
+            format!("The findings are about the {used} in which the GPU was in steady use. The other {rest} is start-up and host work before and after.")
+        }),
         (unplaced > kernels / 20).then(|| {
             let (count, all) = (units::count(unplaced), units::counted(kernels, "kernel"));
             format!("{count} of {all} count for no operator or range, as when they were launched before the profile began.")

@@ -92,6 +92,8 @@ pub struct KernelTotals {
     milestones: Vec<Timestamp>,
     nodes: HashMap<(ProcessId, GraphNode), (NameId, [u32; 3], Timing)>,
     places: HashMap<(NameId, ScopeId), u64>,
+    /// On AMD, the lowest and the highest of a process's dispatch numbers, and how many there were.
+    numbers: IdList<ProcessId, Option<[u64; 3]>>,
     time: Coverage,
 }
 
@@ -108,6 +110,11 @@ impl KernelTotals {
         if let Some(scope) = origin.scope.filter(|_| self.places.len() < MAX_PLACES) {
             let time = self.places.entry((kernel.name, scope)).or_default();
             *time = time.saturating_add(span.nanoseconds());
+        }
+        if let Some(Dispatch { number, .. }) = kernel.dispatch {
+            let [lowest, highest, count] =
+                self.numbers.entry(catalog.streams[stream].process).get_or_insert([number, number, 0]);
+            (*lowest, *highest, *count) = (number.min(*lowest), number.max(*highest), *count + 1);
         }
         if let Some(node) = node {
             let key = (catalog.streams[stream].process, node);
@@ -126,6 +133,17 @@ impl KernelTotals {
         });
         runs.add(kernel);
         runs.class
+    }
+
+    /// How many more ran between these, going by their numbers, if that is more than there are.
+    pub fn left_out(&self) -> Option<u64> {
+        let skipped = self
+            .numbers
+            .values()
+            .iter()
+            .flatten()
+            .map(|[lowest, highest, count]| (highest - lowest).saturating_sub(count - 1));
+        Some(skipped.fold(0, u64::saturating_add)).filter(|skipped| *skipped > self.count)
     }
 
     pub fn first_start(&self) -> Option<Timestamp> {

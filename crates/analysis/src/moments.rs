@@ -9,17 +9,17 @@ use crate::Place;
 const MAX_ACTIVITIES: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Activity {
-    Call(NameId, CallClass),
+enum Activity {
+    Call(NameId),
     Range(NameId, Option<NameId>),
     Kernel(NameId),
     Paging(PagingKind),
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Share {
+struct Share {
     /// Inside the moment.
-    pub time_ns: u64,
+    time_ns: u64,
     /// That of its longest use, inside or not. The shorter, the more it says.
     length_ns: u64,
     /// How deep in the stream it came, which orders ranges of the same length.
@@ -29,7 +29,7 @@ pub struct Share {
 pub struct Moment {
     pub span: Span,
     thread: ThreadId,
-    pub shares: HashMap<Activity, Share>,
+    shares: HashMap<Activity, Share>,
     /// Of the whole process, and begun in the moment.
     pub launches: u64,
     pub kernels: u64,
@@ -60,7 +60,7 @@ impl Moment {
                         _ if !is_ours => continue,
                         // These may last as long as the program.
                         Api::Library | Api::OpenMp => Activity::Range(call.name, None),
-                        _ => Activity::Call(call.name, call.class),
+                        _ => Activity::Call(call.name),
                     }
                 }
                 Event::Marker(marker) if is_ours => Activity::Range(marker.name, marker.domain),
@@ -97,10 +97,30 @@ impl Moment {
         self.place(catalog, |_, time| time >= self.span.nanoseconds().div_ceil(2))
     }
 
+    pub fn kernel_times(&self) -> impl Iterator<Item = (u64, NameId)> {
+        self.shares.iter().filter_map(|(activity, share)| match *activity {
+            Activity::Kernel(name) => Some((share.time_ns, name)),
+            _ => None,
+        })
+    }
+
+    pub fn kernel_ns(&self) -> u64 {
+        self.kernel_times().fold(0, |sum, (time, _)| time.saturating_add(sum))
+    }
+
+    /// The range that took the most of it, and how long.
+    pub fn main_range(&self, catalog: &Catalog) -> Option<(u64, String)> {
+        let named = |(activity, share): (&Activity, &Share)| match *activity {
+            Activity::Range(name, _) => Some((share.time_ns, catalog.name(name).into())),
+            _ => None,
+        };
+        self.shares.iter().filter_map(named).max()
+    }
+
     /// The call or driver event that took the most of it, and how long.
     pub fn main_call(&self, catalog: &Catalog) -> Option<(u64, String)> {
         let named = |(activity, share): (&Activity, &Share)| match *activity {
-            Activity::Call(name, _) => Some((share.time_ns, catalog.name(name).into())),
+            Activity::Call(name) => Some((share.time_ns, catalog.name(name).into())),
             Activity::Paging(kind) => Some((share.time_ns, kind.label().replace('_', " "))),
             _ => None,
         };

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use serde::Serialize;
+use wavetap_model::units::{abridged, brief};
 use wavetap_model::{Catalog, Role, ScopeId};
 
 /// Frames in these are not the user's to change.
@@ -69,7 +70,14 @@ impl Place {
 
     /// Such as `cudaMalloc in aten::empty at model.py(12): forward in "step"`. Empty if nothing is known.
     pub fn around(&self, call: Option<&str>) -> String {
-        let range = self.range.as_ref().map(|range| format!("\"{range:.80}\""));
+        // The profiler's own range says nothing that an operator or a frame does not.
+        let adds_nothing =
+            |range: &&String| *range == "ProfilerStep#*" && (self.operator.is_some() || self.code.is_some());
+        let range = self
+            .range
+            .as_ref()
+            .filter(|range| !adds_nothing(range))
+            .map(|range| format!("\"{}\"", brief(range)));
         let parts = [
             ("", call),
             (" in ", self.operator.as_deref()),
@@ -79,7 +87,9 @@ impl Place {
         let known = parts.into_iter().filter_map(|(link, part)| Some((link, part?)));
         known
             .enumerate()
-            .map(|(index, (link, part))| format!("{}{part:.120}", if index == 0 { "" } else { link }))
+            .map(|(index, (link, part))| {
+                format!("{}{}", if index == 0 { "" } else { link }, abridged(part, 120))
+            })
             .collect()
     }
 

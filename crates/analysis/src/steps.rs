@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use wavetap_model::*;
 use wavetap_symbols::{demangle, shorten};
 
-use crate::moments::{Activity, Moment};
+use crate::moments::Moment;
 use crate::place::family;
 use crate::ranges::{RangeTotals, Uses};
 use crate::spread::{Durations, Largest};
@@ -110,10 +110,12 @@ impl StepSearch {
         for (name, moment) in moments {
             let (start_ns, duration_ns) =
                 (moment.span.start.since(catalog.origin()), moment.span.nanoseconds());
-            let culprit = culprit(&moment, &steps, report, catalog);
+            let on_gpu = extra_kernels(&moment, &steps, report, catalog);
+            let (on_gpu, culprit) =
+                (on_gpu.is_some(), on_gpu.or_else(|| extra_host_work(&moment, &steps, report, catalog)));
             steps.slow += 1;
             steps.excess_ns = steps.excess_ns.saturating_add(duration_ns - steps.median_ns);
-            steps.slowest.push(SlowStep { name, start_ns, duration_ns, culprit });
+            steps.slowest.push(SlowStep { name, start_ns, duration_ns, culprit, on_gpu });
         }
         steps
     }
@@ -130,19 +132,25 @@ fn only_caught_up(moment: &Moment, steps: &Steps, report: &Report) -> bool {
         .sum();
     let own_part =
         if launches > 0 { moment.launches as f64 / launches as f64 } else { 1.0 / steps.count as f64 };
-    let kernel_ns = moment
-        .shares
-        .iter()
-        .filter(|(activity, _)| matches!(activity, Activity::Kernel(_)))
-        .fold(0, |sum, (_, share)| share.time_ns.saturating_add(sum));
     moment.kernels as f64 > 1.4 * own_part * report.kernels.count as f64
-        && kernel_ns >= moment.span.nanoseconds() / 2
+        && moment.kernel_ns() >= moment.span.nanoseconds() / 2
+}
+
+/// If kernels ran for longer than they do in a mean step, by half of this one's extra time.
+fn extra_kernels(moment: &Moment, steps: &Steps, report: &Report, catalog: &Catalog) -> Option<String> {
+    let usual =
+        (report.kernels.total_ns.saturating_sub(moment.kernel_ns()) / (steps.count - 1)).min(steps.median_ns);
+    let (time, name) = moment.kernel_times().max()?;
+    let (name, extra) =
+        (units::brief(&shorten(&demangle(catalog.name(name)))), moment.span.nanoseconds() - steps.median_ns);
+    let culprit =
+        if time >= extra / 2 { format!("the kernel {name}") } else { format!("kernels, led by {name}") };
+    (moment.kernel_ns().saturating_sub(usual) >= extra / 2).then_some(culprit)
 }
 
 /// What took longer than it does in a mean step, by half of this one's extra time.
-fn culprit(moment: &Moment, steps: &Steps, report: &Report, catalog: &Catalog) -> Option<String> {
-    let totals = (report.kernels.by_name.iter().map(|kernel| (&kernel.name, kernel.timing.total_ns)))
-        .chain(report.api.by_name.iter().map(|call| (&call.name, call.timing.total_ns)))
+fn extra_host_work(moment: &Moment, steps: &Steps, report: &Report, catalog: &Catalog) -> Option<String> {
+    let totals = (report.api.by_name.iter().map(|call| (&call.name, call.timing.total_ns)))
         .chain(report.markers.by_name.iter().map(|range| (&range.name, range.timing.total_ns)))
         .chain(report.operators.by_name.iter().map(|operator| (&operator.name, operator.timing.total_ns)))
         .chain(report.functions.by_name.iter().map(|function| (&function.name, function.total_ns)));
@@ -152,13 +160,6 @@ fn culprit(moment: &Moment, steps: &Steps, report: &Report, catalog: &Catalog) -
         let usual = totals.get(name).map_or(0, |total| total.saturating_sub(time) / (steps.count - 1));
         time.saturating_sub(usual.min(steps.median_ns)) >= extra / 2 && time < length
     };
-    let kernels = moment.shares.iter().filter_map(|(activity, share)| match *activity {
-        Activity::Kernel(name) => Some((share.time_ns, demangle(catalog.name(name)))),
-        _ => None,
-    });
-    if let Some((_, name)) = kernels.filter(|(time, name)| is_to_blame(name, *time)).max() {
-        return Some(format!("the kernel {:.80}", shorten(&name)));
-    }
     let call = moment.main_call(catalog).filter(|(time, name)| is_to_blame(name, *time));
     Some(moment.place(catalog, is_to_blame).around(call.as_ref().map(|(_, name)| name.as_str())))
         .filter(|text| !text.is_empty())

@@ -188,8 +188,8 @@ impl TimelineBuilder {
             ends[depth] = start.plus(length);
             let name = *numbers.entry(label).or_insert_with(|| {
                 names.push(match label {
-                    Label::Kernel(name) => format!("{:.120}", shorten(&demangle(catalog.name(name)))),
-                    Label::Plain(name) => format!("{:.120}", catalog.name(name)),
+                    Label::Kernel(name) => units::abridged(&shorten(&demangle(catalog.name(name))), 120),
+                    Label::Plain(name) => units::abridged(catalog.name(name), 120),
                     Label::Fixed(text) => text.replace('_', " "),
                 });
                 names.len() as u64 - 1

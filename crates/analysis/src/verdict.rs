@@ -1,6 +1,6 @@
 //! The report in one sentence, and what to do next.
 
-use wavetap_model::units::{duration, percent};
+use wavetap_model::units::{brief, duration, percent};
 
 use crate::{NextStep, Report};
 
@@ -49,8 +49,9 @@ pub fn headline(report: &Report) -> String {
         (None, Some(busy), _) => format!("{busy}, and nothing stands out."),
         _ if !report.devices.is_empty() => "Nothing stands out in what was recorded.".into(),
         (.., Some((name, time))) => format!(
-            "With no GPU work recorded, nothing stands out; the most time, {}, is in {name:.80}.",
-            duration(time)
+            "With no GPU work recorded, nothing stands out; the most time, {}, is in {}.",
+            duration(time),
+            brief(name)
         ),
         _ => "No GPU work, call or range was recorded, so nothing stands out.".into(),
     }

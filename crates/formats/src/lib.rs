@@ -1,6 +1,7 @@
 //! Readers and writers. [`Inputs`] are the profiles that some paths stand for, a [`Recording`] reads them as one
 //! stream of events, and an [`Export`] writes that stream in another format. None holds all events in memory.
 
+mod ahead;
 mod amd;
 mod config;
 mod csv;

@@ -171,7 +171,7 @@ impl MarkerSearch<'_> {
                     .seen
                     .iter()
                     .take(LISTED_MARKERS)
-                    .map(|name| format!("\"{:.60}\"", catalog.name(*name)));
+                    .map(|name| format!("\"{}\"", units::brief(catalog.name(*name))));
                 let more = if self.seen.len() > LISTED_MARKERS {
                     ", and more that `analyze --ranges` lists"
                 } else {

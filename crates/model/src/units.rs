@@ -1,4 +1,4 @@
-//! Quantities as people read them, to three significant digits.
+//! Quantities and names as people read them, the first to three significant digits.
 
 fn scaled(value: f64, step: f64, units: &[&str]) -> String {
     let (mut value, mut unit) = (value, 0);
@@ -31,6 +31,19 @@ pub fn percent(part: u64, whole: u64) -> String {
         share if share > 0.0 && share < 0.5 => "<1%".into(),
         share => format!("{share:.0}%"),
     }
+}
+
+/// At most `width` characters.
+pub fn abridged(text: &str, width: usize) -> String {
+    match text.char_indices().skip(width - 1).take(2).collect::<Vec<_>>()[..] {
+        [(cut, _), _] => text[..cut].to_owned() + "…",
+        _ => text.into(),
+    }
+}
+
+/// A name, short enough for a sentence.
+pub fn brief(name: &str) -> String {
+    abridged(name, 64)
 }
 
 /// With thousands separators.

@@ -54,13 +54,16 @@ fn tables(comparison: &Comparison, top: Option<usize>) -> (Vec<Table>, Option<St
         (Vec::from_iter(Table::new("Totals", &headings, totals, usize::MAX, row)), Vec::new());
     for (title, noun, changes) in lists {
         let (unchanged, changed): (Vec<_>, Vec<_>) =
-            changes.iter().partition(|change| change.verdict == Verdict::Same);
+            changes.iter().partition(|change| !comparison.stands_out(change));
         tables.extend(Table::new(title, &headings, changed, limit, row));
         same.extend(
             (!unchanged.is_empty() && !noun.is_empty()).then(|| counted(unchanged.len() as u64, noun)),
         );
     }
-    (tables, (!same.is_empty()).then(|| format!("The same within noise: {}.", same.join(", "))))
+    (
+        tables,
+        (!same.is_empty()).then(|| format!("The same for each call, within noise: {}.", same.join(", "))),
+    )
 }
 
 fn sides(comparison: &Comparison, paths: [&str; 2]) -> [String; 2] {

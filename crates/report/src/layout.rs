@@ -17,10 +17,7 @@ pub fn printable(text: &str) -> String {
 
 /// At most `width` characters.
 pub fn abridge(text: &str, width: usize) -> String {
-    match text.char_indices().skip(width - 1).take(2).collect::<Vec<_>>()[..] {
-        [(cut, _), _] => printable(&text[..cut]) + "…",
-        _ => printable(text),
-    }
+    printable(&wavetap_model::units::abridged(text, width))
 }
 
 /// The names are cut to fit, but no further than they can still be told apart.

@@ -10,14 +10,11 @@ use crate::layout::abridge;
 
 pub const NO_FINDINGS: &str = "No rule found a change that could save 5% of the time.";
 
-fn is_ours(report: &Report) -> bool {
-    report.recording.formats.iter().all(|format| format == "wavetap")
-}
-
 /// The command, or the file of a profile that has none worth showing.
 pub fn subject<'a>(report: &'a Report, options: &'a Options) -> &'a str {
     let command = &report.recording.command;
-    let is_telling = is_ours(report) || command.contains([' ', '/']) || options.paths.is_empty();
+    let is_telling =
+        !report.recording.is_imported() || command.contains([' ', '/']) || options.paths.is_empty();
     if is_telling {
         command
     } else {
@@ -33,7 +30,7 @@ pub fn subject<'a>(report: &'a Report, options: &'a Options) -> &'a str {
 /// How long it was, and how it ended.
 pub fn extent(report: &Report) -> String {
     let run = &report.recording;
-    let source = if is_ours(report) { String::new() } else { format!(" ({})", run.formats.join(", ")) };
+    let source = if run.is_imported() { format!(" ({})", run.formats.join(", ")) } else { String::new() };
     let window = match run.window_ns {
         Some([start, end]) => format!(", from {} to {}", duration(start), duration(end)),
         None if run.delay_ns > 0 => format!(" after a delay of {}", duration(run.delay_ns)),
@@ -70,7 +67,7 @@ pub fn counts(report: &Report) -> String {
     let lost = match report.lost.events {
         0 if report.notes.iter().any(|note| note.kind.is_warning()) => "; see the warning below".into(),
         // Other tools do not say.
-        0 if !is_ours(report) => String::new(),
+        0 if report.recording.is_imported() => String::new(),
         0 => "; nothing lost".into(),
         events => format!("; {} LOST", count(events)),
     };

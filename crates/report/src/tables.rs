@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use wavetap_analysis::{DeviceUse, KernelTotal, Report, Timing, Transfers};
-use wavetap_model::units::bandwidth;
+use wavetap_model::units::{bandwidth, percent};
 
 use crate::table::{Cell, Table};
 
@@ -77,7 +77,7 @@ pub fn time_parts(device: &DeviceUse) -> [u64; 6] {
     ]
 }
 
-pub const TIME_PARTS: [&str; 6] = ["compute", "comms", "copies", "short gaps", "pauses", "start-up"];
+pub const TIME_PARTS: [&str; 6] = ["compute", "comms", "copies", "gaps", "pauses", "start-up"];
 
 fn devices(report: &Report) -> Option<Table> {
     Table::new("Each GPU's time", &TIME_PARTS, &report.devices, usize::MAX, |device| {
@@ -95,8 +95,13 @@ fn gaps(report: &Report, limit: usize) -> Option<Table> {
         &report.idle_gaps,
         limit,
         |gap| {
-            let host =
-                Some(gap.host()).filter(|host| !host.is_empty()).unwrap_or("(nothing recorded)".into());
+            let host = match (gap.host(), &gap.activity) {
+                (host, _) if !host.is_empty() => host,
+                (_, Some(activity)) => {
+                    format!("untraced code, and {} in {activity}", percent(gap.activity_ns, gap.duration_ns))
+                }
+                _ => "untraced code".into(),
+            };
             let host = if gap.startup { format!("start-up: {host}") } else { host };
             vec![
                 Cell::text(host),
@@ -290,7 +295,10 @@ fn host_time(report: &Report) -> Option<Table> {
 }
 
 pub fn calls(report: &Report, limit: usize) -> Option<Table> {
-    Table::new("API calls", &["calls", "total", "first", "later mean"], &report.api.by_name, limit, |call| {
+    // Those that the program makes itself come first.
+    let mut all: Vec<_> = report.api.by_name.iter().collect();
+    all.sort_by_key(|call| call.nested_calls == call.timing.calls);
+    Table::new("API calls", &["calls", "total", "first", "later mean"], all, limit, |call| {
         let remark = match call.waits {
             true => " (waits)",
             false if call.nested_calls == call.timing.calls => " (inside another)",

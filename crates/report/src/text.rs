@@ -43,7 +43,9 @@ fn brief_tables(report: &Report, rows: usize) -> Vec<String> {
         tables::kernels(report, rows, false),
         tables::graph_nodes(report, rows),
         tables::transfers(report, rows),
-        tables::operators(report, rows).or_else(|| tables::ranges(report, rows)),
+        // A profiler's lone range around everything says nothing beside the operators.
+        tables::ranges(report, rows).filter(|_| report.operators.count == 0 || report.ranges().count() > 1),
+        tables::operators(report, rows),
     ]
     .into_iter()
     .flatten()

@@ -1,8 +1,9 @@
 //! Cuts a demangled kernel name down to what tells it from others.
 
 /// Templates that are the same whatever they compute; their arguments say what that is.
-const GENERIC_ENDINGS: [&str; 7] = [
+const GENERIC_ENDINGS: [&str; 8] = [
     "elementwise_kernel",
+    "elementwise_kernel_manual_unroll",
     "reduce_kernel",
     "apply_kernel",
     "Kernel",

@@ -112,6 +112,17 @@ impl Change {
         changes
     }
 
+    pub(super) fn calls_percent(&self) -> Option<f64> {
+        self.percent.map(|_| (self.b.calls as f64 / self.a.calls as f64 - 1.0) * 100.0)
+    }
+
+    /// Whether its calls changed by about `percent`.
+    pub(super) fn follows(&self, percent: f64) -> bool {
+        let expected = self.a.calls as f64 * percent / 100.0;
+        self.percent.is_some()
+            && (self.b.calls as f64 - self.a.calls as f64 - expected).abs() <= expected.abs() * 0.6 + 1.0
+    }
+
     /// What follows its name in a sentence.
     pub fn describe(&self) -> String {
         let ratio = self.b.mean_ns() / self.a.mean_ns();

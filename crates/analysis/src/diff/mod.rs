@@ -5,7 +5,7 @@ mod change;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use wavetap_model::units::duration;
+use wavetap_model::units::{brief, duration};
 
 pub use self::change::{Change, Measure, Verdict};
 use crate::place::family;
@@ -14,6 +14,8 @@ use crate::{Report, Timing};
 /// Two runs of one program differ by this much in any case: on the GPU, and on the host.
 const GPU_FLOOR: f64 = 0.03;
 const HOST_FLOOR: f64 = 0.10;
+/// Beside a GPU, the host's times vary so much from run to run that only a larger change fails the gate.
+const GATED_HOST_PERCENT: f64 = 25.0;
 /// What has less of the time cannot fail the gate alone.
 const GATED_SHARE: u64 = 20;
 
@@ -53,6 +55,8 @@ pub struct Comparison {
     pub gpu_time: Change,
     /// From the main GPU's first work to its last, start-up aside.
     pub elapsed: Change,
+    /// By how much nearly all kernels' calls changed, if they did, as when B has more steps.
+    pub calls_percent: Option<f64>,
     /// Empty unless they are the basis.
     pub kernels: Vec<Change>,
     pub copies: Vec<Change>,
@@ -194,7 +198,8 @@ pub fn compare(a: &Report, b: &Report, fail_over: Option<f64>) -> Comparison {
         basis,
         headline: String::new(),
         gpu_time: Change::new("GPU time".into(), gpu_time(a), gpu_time(b), gpu_floor),
-        elapsed: Change::new("Elapsed".into(), elapsed(a), elapsed(b), host_floor),
+        elapsed: Change::new("Elapsed time".into(), elapsed(a), elapsed(b), host_floor),
+        calls_percent: common_trend(if basis == Basis::Kernel { &kernels } else { &operators }),
         kernels: if basis == Basis::Kernel { kernels } else { Vec::new() },
         copies: list(copies, gpu_floor),
         operators,
@@ -210,6 +215,18 @@ pub fn compare(a: &Report, b: &Report, fail_over: Option<f64>) -> Comparison {
     comparison.headline = comparison.describe();
     comparison.gate = fail_over.map(|percent| comparison.judge(percent, [a, b]));
     comparison
+}
+
+/// The change in calls that most of the time shares, over several names.
+fn common_trend(changes: &[Change]) -> Option<f64> {
+    let largest = changes.iter().max_by_key(|change| change.a.total_ns)?;
+    let percent = largest.calls_percent().filter(|percent| percent.abs() > GPU_FLOOR * 100.0)?;
+    let time = |changes: &mut dyn Iterator<Item = &Change>| {
+        changes.map(|change| change.a.total_ns as f64).sum::<f64>()
+    };
+    let following = || changes.iter().filter(|change| change.follows(percent));
+    (following().count() >= 3 && time(&mut following()) >= 0.8 * time(&mut changes.iter()))
+        .then_some((percent * 100.0).round() / 100.0)
 }
 
 fn notes(reports: [&Report; 2], basis: Basis) -> Vec<String> {
@@ -259,6 +276,17 @@ impl Comparison {
         }
     }
 
+    /// Whether it says more than noise and the common change in calls do.
+    pub fn stands_out(&self, change: &Change) -> bool {
+        match change.verdict {
+            Verdict::Same => false,
+            Verdict::MoreCalls | Verdict::FewerCalls => {
+                !self.calls_percent.is_some_and(|percent| change.follows(percent))
+            }
+            _ => true,
+        }
+    }
+
     /// The list that `basis` names.
     fn main_list(&self) -> &[Change] {
         match self.basis {
@@ -279,15 +307,28 @@ impl Comparison {
             Verdict::Same => format!("{what} is the same within noise"),
             _ => format!("{what} {} from {from} to {to}", if total.delta_ns > 0 { "rose" } else { "fell" }),
         };
-        let changed =
-            self.main_list().iter().chain(&self.copies).filter(|change| change.verdict != Verdict::Same);
+        let changed = self.main_list().iter().chain(&self.copies).filter(|change| self.stands_out(change));
         let largest = changed
             .filter(|change| change.delta_ns.unsigned_abs() >= total.a.total_ns / 100)
-            .max_by_key(|change| change.delta_ns.unsigned_abs());
+            .max_by_key(|change| {
+                (
+                    total.verdict != Verdict::Same && (change.delta_ns > 0) == (total.delta_ns > 0),
+                    change.delta_ns.unsigned_abs(),
+                )
+            });
+        if let Some(percent) = self.calls_percent {
+            let [gpu, elapsed] = [&self.gpu_time, &self.elapsed]
+                .map(|total| (total.b.mean_ns() / total.a.mean_ns() / (1.0 + percent / 100.0) - 1.0) * 100.0);
+            let more = if percent > 0.0 { "more" } else { "fewer" };
+            return format!(
+                "{overall}, but B has {:.0}% {more} calls of nearly everything; for the same work, GPU time is {gpu:+.0}% and elapsed time {elapsed:+.0}%.",
+                percent.abs()
+            );
+        }
         match (largest, self.elapsed.verdict) {
             (Some(change), _) => format!(
-                "{overall}; the largest change is that {:.60} {}.",
-                change.short_name,
+                "{overall}; the largest change is that {} {}.",
+                brief(&change.short_name),
                 change.describe()
             ),
             (None, Verdict::Slower | Verdict::Faster) if has_gpu => {
@@ -299,25 +340,28 @@ impl Comparison {
 
     fn judge(&self, percent: f64, reports: [&Report; 2]) -> Gate {
         let (gpu_ns, elapsed_ns) = (self.gpu_time.b.total_ns, self.elapsed.b.total_ns);
-        let lists = [
-            (&self.kernels, gpu_ns),
-            (&self.copies, gpu_ns),
-            (&self.operators, gpu_ns),
-            (&self.range_gpu_time, gpu_ns),
-            (&self.ranges, elapsed_ns),
-        ];
-        let large = lists.into_iter().flat_map(|(list, whole)| {
-            list.iter().filter(move |change| change.b.total_ns >= whole / GATED_SHARE)
+        let on_gpu = [&self.kernels, &self.copies, &self.operators, &self.range_gpu_time]
+            .into_iter()
+            .flatten()
+            .chain([&self.gpu_time]);
+        // A thread that waits less in one range waits more in another, so they count only if the whole grew.
+        let on_host = self
+            .ranges
+            .iter()
+            .filter(|_| self.elapsed.delta_ns > 0 || gpu_ns == 0)
+            .chain((gpu_ns > 0).then_some(&self.elapsed));
+        let host_percent = if gpu_ns > 0 { percent.max(GATED_HOST_PERCENT) } else { percent };
+        let all = on_gpu
+            .map(|change| (change, gpu_ns, percent))
+            .chain(on_host.map(|change| (change, elapsed_ns, host_percent)));
+        let regressed = all.filter(|(change, whole_ns, limit)| {
+            change.b.total_ns >= whole_ns / GATED_SHARE
+                && change.verdict == Verdict::Slower
+                && change.percent > Some(*limit)
         });
-        // A range that waits less in one place waits more in another, so host times count only if the whole grew.
-        let is_excused = |change: &Change| {
-            self.elapsed.delta_ns <= 0 && self.ranges.iter().any(|range| std::ptr::eq(range, change))
-        };
-        let regressed = [&self.gpu_time].into_iter().chain(large).filter(|change| {
-            change.verdict == Verdict::Slower && change.percent > Some(percent) && !is_excused(change)
-        });
-        let mut failures: Vec<_> =
-            regressed.map(|change| format!("{:.60} {}", change.short_name, change.describe())).collect();
+        let mut failures: Vec<_> = regressed
+            .map(|(change, ..)| format!("{} {}", brief(&change.short_name), change.describe()))
+            .collect();
         if reports.iter().any(|report| !report.recording.complete) {
             failures.push("a profile is cut or damaged, so it proves nothing".into());
         } else if (self.gpu_time.a.total_ns == 0) != (gpu_ns == 0)

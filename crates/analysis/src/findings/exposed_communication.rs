@@ -1,4 +1,4 @@
-use wavetap_model::units::{duration, percent};
+use wavetap_model::units::{brief, duration, percent};
 
 use crate::{Finding, NextStep, Report, WorkClass};
 
@@ -11,7 +11,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         kind: "exposed_communication",
         headline: format!("GPU {} communicates with no compute beside it for {} of the time.", device.index, percent(exposed_ns, device.steady_ns())),
         evidence: format!("Collectives ran for {}, and compute hid {} of that.", duration(all_ns), percent(all_ns.saturating_sub(exposed_ns), all_ns)),
-        cause: format!("The most is in {}. A collective's time includes waiting for the slowest rank.", kernel.place.around(Some(&format!("{:.60}", kernel.short_name)))),
+        cause: format!("The most is in {}. A collective's time includes waiting for the slowest rank.", kernel.place.around(Some(&brief(&kernel.short_name)))),
         change: "First check whether another rank arrives late. If not, run collectives asynchronously beside compute, or send less.".into(),
         saving_ns: exposed_ns,
         gist: "communication that no compute hides".into(),

@@ -1,4 +1,4 @@
-use wavetap_model::units::{counted, duration, percent};
+use wavetap_model::units::{brief, counted, duration, percent};
 
 use crate::{Finding, NextStep, Report, WorkClass};
 
@@ -35,12 +35,12 @@ pub fn find(report: &Report) -> Option<Finding> {
     } else {
         String::new()
     };
-    let (name, timing) = (format!("{:.60}", kernel.short_name), kernel.timing);
+    let (name, timing) = (brief(&kernel.short_name), kernel.timing);
     (saving_ns >= super::whole_ns(report) / 100 * 15).then(|| Finding {
         kind: "hot_kernel",
         headline: format!("{name} takes {} of all kernel time.", percent(timing.total_ns, all_ns)),
         evidence: format!("{} of {} on average.{others}", counted(timing.calls, "call"), duration(timing.mean_ns())),
-        cause: super::cause("It is launched by", &kernel.place, "No other kernel has more effect on the run's time."),
+        cause: kernel.place.describe().map_or("The GPU spends more time in it than in any other.".into(), |place| format!("It is launched by {place}.")),
         change: if LIBRARY_KERNELS.iter().any(|part| kernel.name.contains(part)) {
             "It is a tuned library's kernel, so give it less to do: lower precision, or smaller or better aligned shapes."
         } else if kernel.name.contains("at::native") {

@@ -1,4 +1,4 @@
-use wavetap_model::units::{count, counted, duration};
+use wavetap_model::units::{brief, count, counted, duration};
 
 use crate::{Finding, NextStep, Report};
 
@@ -19,8 +19,8 @@ pub fn find(report: &Report) -> Option<Finding> {
         report.ranges().filter(|range| range.kernels > range.timing.calls).max_by_key(|range| range.kernels);
     let range = range.map(|range| {
         format!(
-            "\"{:.80}\" launches {} a call.",
-            range.name,
+            "\"{}\" launches {} a call.",
+            brief(&range.name),
             counted(range.kernels / range.timing.calls, "kernel")
         )
     });
@@ -31,7 +31,7 @@ pub fn find(report: &Report) -> Option<Finding> {
         .filter(|operator| operator.own_kernels > 0)
         .max_by_key(|operator| operator.own_kernels);
     let operator = operator.map(|operator| {
-        format!("{:.80} launches the most, {} in all.", operator.name, count(operator.own_kernels))
+        format!("{} launches the most, {} in all.", brief(&operator.name), count(operator.own_kernels))
     });
     let most_frequent = kernels.by_name.iter().max_by_key(|kernel| kernel.timing.calls)?;
     let (has_places, compile) = (
@@ -51,8 +51,8 @@ pub fn find(report: &Report) -> Option<Finding> {
             Vec::from_iter([range, operator].into_iter().flatten()).join(" ")
         } else {
             format!(
-                "Each small operation is a launch of its own, and {:.60} alone is {} of them.",
-                most_frequent.short_name,
+                "Each small operation is a launch of its own, and {} alone is {} of them.",
+                brief(&most_frequent.short_name),
                 count(most_frequent.timing.calls)
             )
         },

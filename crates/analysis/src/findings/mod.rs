@@ -56,6 +56,11 @@ fn is_worthwhile(found: &Finding, report: &Report) -> bool {
     found.saving_ns > 0 && found.saving_ns >= whole_ns(report) / 20
 }
 
+/// What happened once or twice, and briefly, is an accident of a short run.
+fn is_pattern(occasions: u64, time_ns: u64) -> bool {
+    occasions >= 3 || time_ns >= 1_000_000
+}
+
 /// The main device, if its gaps are the program's.
 fn idle_device(report: &Report) -> Option<&DeviceUse> {
     report.main_device().filter(|_| report.recording.has_true_gaps)

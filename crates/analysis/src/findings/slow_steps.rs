@@ -1,4 +1,4 @@
-use wavetap_model::units::{count, counted, duration};
+use wavetap_model::units::{brief, count, counted, duration};
 
 use crate::{Finding, NextStep, Report};
 
@@ -12,13 +12,17 @@ pub fn find(report: &Report) -> Option<Finding> {
     );
     Some(Finding {
         kind: "slow_steps",
-        headline: format!("{} of the {} of \"{:.60}\" took far longer than the rest.", count(steps.slow), counted(steps.count, "turn"), steps.name),
+        headline: format!("{} of the {} of \"{}\" took far longer than the rest.", count(steps.slow), counted(steps.count, "turn"), brief(&steps.name)),
         evidence: format!("The median is {}, and the slowest took {}, {} into the run.", duration(steps.median_ns), duration(worst.duration_ns), duration(worst.start_ns)),
         cause: match &worst.culprit {
             Some(culprit) => format!("Its extra time is in {culprit}."),
             None => "No recorded call, range or kernel has its extra time, so it is host code, such as garbage collection or logging.".into(),
         },
-        change: "Do that work less often or in the background, or even out what each turn is given.".into(),
+        change: if worst.on_gpu {
+            "Even out what each turn is given, unless it is meant to do more, as a prefill or an evaluation is."
+        } else {
+            "Do that work less often, or in the background."
+        }.into(),
         saving_ns: steps.excess_ns,
         gist: "a few slow steps".into(),
         next: NextStep::new("analyze", &window, "the slowest one alone"),

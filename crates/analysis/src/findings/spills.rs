@@ -1,4 +1,4 @@
-use wavetap_model::units::{bytes, counted, percent};
+use wavetap_model::units::{brief, bytes, counted, percent};
 
 use crate::{Finding, NextStep, Report, WorkClass};
 
@@ -15,10 +15,8 @@ pub fn find(report: &Report) -> Option<Finding> {
     };
     let (kernel, total_ns) =
         (spilling().next()?, spilling().fold(0, |sum, kernel| kernel.timing.total_ns.saturating_add(sum)));
-    let (name, memory) = (
-        format!("{:.60}", kernel.short_name),
-        if super::platform(report).0 == "HIP" { "scratch" } else { "local" },
-    );
+    let (name, memory) =
+        (brief(&kernel.short_name), if super::platform(report).0 == "HIP" { "scratch" } else { "local" });
     let registers = if kernel.registers > 0 {
         format!(" beside {}", counted(kernel.registers.into(), "register"))
     } else {

@@ -42,17 +42,17 @@ pub struct IdleGap {
     pub start_ns: u64,
     pub duration_ns: u64,
     pub startup: bool,
-    /// The API call or driver event that took the most of it, if it took a quarter.
-    pub call: Option<String>,
-    pub call_ns: u64,
+    /// The API call or driver event that took the most of it. Where it has no place, a range may be that too.
+    pub activity: Option<String>,
+    pub activity_ns: u64,
     /// Where the thread that ended it spent at least half of it.
     pub place: Place,
 }
 
 impl IdleGap {
-    /// Empty if nothing was recorded in it.
+    /// Empty if what was recorded explains little of it.
     pub fn host(&self) -> String {
-        self.place.around(self.call.as_deref())
+        self.place.around(self.activity.as_deref().filter(|_| self.activity_ns >= self.duration_ns / 4))
     }
 }
 

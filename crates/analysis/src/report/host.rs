@@ -122,6 +122,8 @@ pub struct SlowStep {
     pub duration_ns: u64,
     /// What took at least half of its extra time.
     pub culprit: Option<String>,
+    /// Kernels did.
+    pub on_gpu: bool,
 }
 
 /// The Python frames of a PyTorch trace.

@@ -12,6 +12,8 @@ use wavetap_model::{Exit, LossCause, NoteKind};
 pub use self::gpu::*;
 pub use self::host::*;
 
+pub(crate) const OWN_FORMAT: &str = "wavetap";
+
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub schema: u32,
@@ -83,6 +85,12 @@ pub struct RecordingInfo {
     /// False if the gaps between kernels may be the profiler's.
     #[serde(skip)]
     pub has_true_gaps: bool,
+}
+
+impl RecordingInfo {
+    pub fn is_imported(&self) -> bool {
+        self.formats.iter().any(|format| format != OWN_FORMAT)
+    }
 }
 
 #[derive(Debug, Serialize)]

@@ -64,6 +64,7 @@ pub struct Reader {
     pub host: String,
     /// By the file's ids. `None` is the host.
     pub agents: HashMap<u64, Option<DeviceId>>,
+    streams: HashMap<(ProcessId, DeviceId, u32, u64), StreamId>,
     last_gpu: Option<DeviceId>,
     gpu_of_stream: HashMap<(ProcessId, u32), DeviceId>,
 }
@@ -117,17 +118,19 @@ impl Reader {
         let process = import.catalog.threads[head.origin.thread].process;
         let known = device.or_else(|| self.gpu_of_stream.get(&(process, number)).copied().or(self.last_gpu));
         let device = known.unwrap_or_else(|| import.gpu(0));
-        if queue != 0 {
-            self.last_gpu = Some(device);
-            self.gpu_of_stream.insert((process, number), device);
-        }
-        let queue = import.catalog.devices[device].node.is_some().then_some(queue);
-        Work {
-            span: head.span,
-            stream: import.stream(process, device, number, queue),
-            origin: head.origin,
-            node: None,
-        }
+        let stream = *self.streams.entry((process, device, number, queue)).or_insert_with(|| {
+            if queue != 0 {
+                self.last_gpu = Some(device);
+                self.gpu_of_stream.insert((process, number), device);
+            }
+            import.stream(
+                process,
+                device,
+                number,
+                import.catalog.devices[device].node.is_some().then_some(queue),
+            )
+        });
+        Work { span: head.span, stream, origin: head.origin, node: None }
     }
 
     #[inline]

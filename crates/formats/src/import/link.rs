@@ -29,6 +29,7 @@ struct ThreadState {
 
 pub struct Linker<'a> {
     catalog: &'a Catalog,
+    follows_calls: bool,
     threads: IdList<ThreadId, ThreadState>,
     /// The recent ones, and those before them.
     origins: [HashMap<CallId, Origin>; 2],
@@ -37,7 +38,7 @@ pub struct Linker<'a> {
 }
 
 impl Linker<'_> {
-    pub fn new(catalog: &Catalog) -> Linker<'_> {
+    pub fn new(catalog: &Catalog, follows_calls: bool) -> Linker<'_> {
         let mains = catalog.threads.iter().filter(|(id, _)| catalog.is_main_thread(*id));
         let mains: HashMap<_, _> = mains.map(|(id, thread)| (thread.process, id)).collect();
         let mut threads = IdList::default();
@@ -50,7 +51,7 @@ impl Linker<'_> {
             });
         }
         let (origins, scopes) = Default::default();
-        Linker { catalog, threads, origins, scopes, next_scope: catalog.scopes.next_id() }
+        Linker { catalog, follows_calls, threads, origins, scopes, next_scope: catalog.scopes.next_id() }
     }
 
     #[inline]
@@ -104,8 +105,10 @@ impl Linker<'_> {
         {
             open.push((call.span.end, call.api, call.id));
         }
-        let scope = self.scope(call.thread, call.span, journal);
-        self.remember(call.id, Origin { thread: call.thread, call: Some(call.id), scope });
+        if self.follows_calls {
+            let scope = self.scope(call.thread, call.span, journal);
+            self.remember(call.id, Origin { thread: call.thread, call: Some(call.id), scope });
+        }
     }
 
     #[inline]

@@ -102,6 +102,9 @@ pub struct Import {
     pub clock_offset: u64,
     /// Records that made no sense.
     pub malformed: u64,
+    /// Work names its thread, so with no ranges it has nothing to learn from its call.
+    pub work_has_threads: bool,
+    has_ranges: bool,
     names: HashMap<Box<str>, NameId>,
     processes: HashMap<u32, ProcessId>,
     threads: HashMap<(ProcessId, u32), ThreadId>,
@@ -251,6 +254,7 @@ impl Import {
         let hash =
             u128::from(span.start.0 ^ 0x9e37_79b9_7f4a_7c15) * u128::from(span.end.0 ^ 0xbf58_476d_1ce4_e5b9);
         self.fingerprint = self.fingerprint.wrapping_add(hash as u64 ^ (hash >> 64) as u64);
+        self.has_ranges |= matches!(event, Event::Marker(_));
         self.events.add(event);
     }
 
@@ -271,6 +275,7 @@ impl Import {
             );
             self.note(NoteKind::Warning, text);
         }
+        let follows_calls = self.has_ranges || !self.work_has_threads;
         let Import { catalog, source, run, clock_offset, events, extent, fingerprint, .. } = self;
         let shift =
             |span: Span| Span { start: span.start.plus(clock_offset), end: span.end.plus(clock_offset) };
@@ -296,17 +301,15 @@ impl Import {
         let file = tempfile::tempfile().map_err(Error::Temporary)?;
         let write = || {
             let mut journal = JournalWriter::start(file.try_clone().map_err(Error::Temporary)?, path, &run)?;
-            let mut linker = Linker::new(&catalog);
+            let mut linker = Linker::new(&catalog, follows_calls);
             definitions(&catalog, &run).for_each(|definition| journal.define(&definition));
-            let mut events = events.finish().map_err(Error::Temporary)?;
-            for count in 0u64.. {
-                let Some(mut event) = events.next().map_err(Error::Temporary)? else { break };
-                linker.link(&mut event, &mut journal);
-                *event.span_mut() = shift(event.span());
-                journal.event(&event);
-                if count % (1 << 16) == 0 {
-                    journal.save()?;
+            for batch in events.finish().map_err(Error::Temporary)? {
+                for event in &mut batch.map_err(Error::Temporary)? {
+                    linker.link(event, &mut journal);
+                    *event.span_mut() = shift(event.span());
+                    journal.event(event);
                 }
+                journal.save()?;
             }
             journal.end_blocks();
             journal.save()

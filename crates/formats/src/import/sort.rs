@@ -6,14 +6,17 @@ use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::mpsc::Receiver;
+use std::thread::{self, JoinHandle};
 
 use wavetap_model::Event;
 
+use crate::ahead::ahead;
 use crate::journal::events::{Encoder, decode};
 
-const RUN_EVENTS: usize = if cfg!(test) { 64 } else { 1 << 17 };
+const RUN_EVENTS: usize = if cfg!(test) { 64 } else { 1 << 16 };
 /// Merging holds one block of each run.
-const BLOCK_EVENTS: usize = if cfg!(test) { 8 } else { 512 };
+const BLOCK_EVENTS: usize = if cfg!(test) { 8 } else { 256 };
 /// A GPU's clock may put work just before its launch, so work sorts as if it began this much later.
 const WORK_DELAY_NS: u64 = 5_000_000;
 
@@ -43,34 +46,30 @@ struct SortedRun {
 #[derive(Default)]
 pub struct Sorter {
     events: Vec<Event>,
+    /// Sorts and writes the previous run, and then hands its memory back. A failure is told at the end, so that
+    /// readers need not check each event.
+    spilling: Option<JoinHandle<(io::Result<Spilled>, Vec<Event>)>>,
+}
+
+#[derive(Default)]
+struct Spilled {
     runs: Vec<SortedRun>,
     file: Option<File>,
     written: u64,
-    /// Told at the end, so that readers need not check each event.
-    failure: Option<io::Error>,
 }
 
-impl Sorter {
-    #[inline]
-    pub fn add(&mut self, event: Event) {
-        self.events.push(event);
-        if self.events.len() == RUN_EVENTS {
-            self.failure = self.failure.take().or_else(|| self.spill().err());
-            self.events.clear();
-        }
-    }
+/// Events with equal keys stay in the file's order.
+fn in_order(events: &[Event]) -> Vec<&Event> {
+    let mut order: Vec<_> = events.iter().map(|event| (key(event), event)).collect();
+    order.sort_by_key(|(key, _)| *key);
+    order.into_iter().map(|(_, event)| event).collect()
+}
 
-    /// Events with equal keys stay in the file's order.
-    fn order(&self) -> Vec<(Key, u32)> {
-        let mut order: Vec<_> = self.events.iter().map(key).zip(0..).collect();
-        order.sort();
-        order
-    }
-
-    fn spill(&mut self) -> io::Result<()> {
+impl Spilled {
+    fn add(mut self, events: &[Event]) -> io::Result<Spilled> {
         let (mut encoder, mut run, mut bytes) = (Encoder::default(), SortedRun::default(), Vec::new());
-        for block in self.order().chunks(BLOCK_EVENTS) {
-            block.iter().for_each(|(_, index)| encoder.event(&self.events[*index as usize]));
+        for block in in_order(events).chunks(BLOCK_EVENTS) {
+            block.iter().for_each(|event| encoder.event(event));
             let (offset, encoded) = (self.written + bytes.len() as u64, encoder.finish());
             run.blocks.push(Block { offset, bytes: encoded.len(), count: block.len() });
             bytes.extend(encoded);
@@ -80,17 +79,41 @@ impl Sorter {
         let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
         self.file.insert(file).write_all_at(&bytes, self.written)?;
         self.written += bytes.len() as u64;
-        Ok(())
+        Ok(self)
+    }
+}
+
+impl Sorter {
+    #[inline]
+    pub fn add(&mut self, event: Event) {
+        self.events.push(event);
+        if self.events.len() == RUN_EVENTS {
+            let (spilled, mut spare) = self.wait();
+            spare.clear();
+            let events = std::mem::replace(&mut self.events, spare);
+            self.spilling =
+                Some(thread::spawn(move || (spilled.and_then(|spilled| spilled.add(&events)), events)));
+        }
     }
 
-    pub fn finish(mut self) -> io::Result<Sorted> {
-        let events = self.order().iter().rev().map(|(_, index)| self.events[*index as usize]).collect();
-        self.runs.push(SortedRun { blocks: Vec::new(), events });
+    fn wait(&mut self) -> (io::Result<Spilled>, Vec<Event>) {
+        let outcome = self.spilling.take().map_or(Ok((Ok(Spilled::default()), Vec::new())), JoinHandle::join);
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    /// All events, in batches.
+    pub fn finish(mut self) -> io::Result<Receiver<io::Result<Vec<Event>>>> {
+        let Spilled { mut runs, file, .. } = self.wait().0?;
+        runs.push(SortedRun {
+            blocks: Vec::new(),
+            events: in_order(&self.events).into_iter().rev().copied().collect(),
+        });
         let mut heads = BinaryHeap::new();
-        for (index, run) in self.runs.iter_mut().enumerate() {
-            heads.extend(run.next_key(self.file.as_ref())?.map(|key| Reverse((key, index))));
+        for (index, run) in runs.iter_mut().enumerate() {
+            heads.extend(run.next_key(file.as_ref())?.map(|key| Reverse((key, index))));
         }
-        self.failure.map_or(Ok(Sorted { runs: self.runs, file: self.file, heads }), Err)
+        let mut merge = Merge { runs, file, heads };
+        Ok(ahead(move || (!merge.heads.is_empty()).then(|| merge.batch())))
     }
 }
 
@@ -109,23 +132,26 @@ impl SortedRun {
     }
 }
 
-pub struct Sorted {
+struct Merge {
     runs: Vec<SortedRun>,
     file: Option<File>,
     heads: BinaryHeap<Reverse<(Key, usize)>>,
 }
 
-impl Sorted {
-    #[inline]
-    pub fn next(&mut self) -> io::Result<Option<Event>> {
-        let Some(mut head) = self.heads.peek_mut() else { return Ok(None) };
-        let run = &mut self.runs[head.0.1];
-        let event = run.events.pop();
-        match run.next_key(self.file.as_ref())? {
-            Some(key) => head.0.0 = key,
-            None => _ = PeekMut::pop(head),
+impl Merge {
+    fn batch(&mut self) -> io::Result<Vec<Event>> {
+        let mut batch = Vec::with_capacity(8 * BLOCK_EVENTS);
+        while batch.len() < batch.capacity()
+            && let Some(mut head) = self.heads.peek_mut()
+        {
+            let run = &mut self.runs[head.0.1];
+            batch.extend(run.events.pop());
+            match run.next_key(self.file.as_ref())? {
+                Some(key) => head.0.0 = key,
+                None => _ = PeekMut::pop(head),
+            }
         }
-        Ok(event)
+        Ok(batch)
     }
 }
 
@@ -148,9 +174,9 @@ mod tests {
             let mut events: Vec<_> = spans.into_iter().zip(0..).map(|(span, bytes)| Event::Fill(Fill { work: work(span), bytes })).collect();
             let mut sorter = Sorter::default();
             events.iter().for_each(|event| sorter.add(*event));
-            let mut sorted = sorter.finish().unwrap();
+            let sorted: Vec<_> = sorter.finish().unwrap().into_iter().flat_map(Result::unwrap).collect();
             events.sort_by_key(key);
-            prop_assert_eq!(Vec::from_iter(std::iter::from_fn(|| sorted.next().unwrap())), events);
+            prop_assert_eq!(sorted, events);
         }
     }
 }

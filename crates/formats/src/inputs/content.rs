@@ -23,7 +23,7 @@ pub enum Syntax {
 pub struct Content {
     pub syntax: Syntax,
     /// Text comes as UTF-8.
-    pub bytes: Box<dyn Read>,
+    pub bytes: Box<dyn Read + Send>,
     /// It can be opened again by its path, and needs no decompressing.
     pub is_plain: bool,
 }
@@ -37,7 +37,7 @@ impl Read for Counted {
 }
 
 /// The first bytes, and a reader that gives them again.
-fn peek(mut input: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
+fn peek(mut input: Box<dyn Read + Send>) -> io::Result<(Vec<u8>, Box<dyn Read + Send>)> {
     let mut head = Vec::new();
     input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     Ok((head.clone(), Box::new(Cursor::new(head).chain(input))))
@@ -49,7 +49,7 @@ impl Content {
         let (head, input) = File::open(path)
             .and_then(|file| peek(Box::new(Counted(file, progress.clone()))))
             .map_err(Error::reading(path))?;
-        let (input, is_plain): (Box<dyn Read>, _) = match head[..] {
+        let (input, is_plain): (Box<dyn Read + Send>, _) = match head[..] {
             [0x1f, 0x8b, ..] => (Box::new(flate2::read::MultiGzDecoder::new(input)), false),
             [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
                 (Box::new(liblzma::read::XzDecoder::new_multi_decoder(input)), false)

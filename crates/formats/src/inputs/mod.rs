@@ -18,6 +18,7 @@ use wavetap_model::{Note, NoteKind, Run};
 use self::content::{Content, Syntax};
 use self::name::Layout;
 pub use self::search::{Found, PREVIOUS_FOLDER, Profile};
+use crate::ahead::ReadAhead;
 use crate::import::json::JsonStream;
 use crate::import::sqlite::Sqlite;
 use crate::import::{Fault, Import};
@@ -60,7 +61,7 @@ impl Journal {
 pub(crate) enum Loaded {
     Journals(Vec<Journal>),
     /// Only where it was asked to be left as it is.
-    Rocpd(Sqlite),
+    Rocpd(Box<Sqlite>),
 }
 
 #[derive(Clone, Default)]
@@ -94,7 +95,7 @@ impl Inputs {
                 profile.found_in.is_some() && matches!(profile.name.layout, Layout::Other | Layout::Document);
             match outcome {
                 Ok(Loaded::Journals(journals)) => inputs.journals.extend(journals),
-                Ok(Loaded::Rocpd(database)) => databases.push(database),
+                Ok(Loaded::Rocpd(database)) => databases.push(*database),
                 Err(Error::NotProfile(_) | Error::NoEvents(_)) if may_be_anything => {}
                 Err(error @ (Error::Temporary(_) | Error::Read { .. })) => return Err(error),
                 Err(error) => failures.push(error),
@@ -205,13 +206,15 @@ fn load(profile: &Profile, progress: &Arc<AtomicU64>, keep_rocpd: bool) -> Resul
             } else {
                 let parts = rocpd::parts(&database)?;
                 if keep_rocpd {
-                    return Ok(Loaded::Rocpd(database));
+                    return Ok(Loaded::Rocpd(database.into()));
                 }
                 let read = |part| Import::run(path, |import| rocpd::read(&database, part, import));
                 parts.iter().map(read).collect::<Result<_>>()?
             }
         }
-        Syntax::Json => vec![Import::run(path, |import| read_json(JsonStream::new(content.bytes), import))?],
+        Syntax::Json => vec![Import::run(path, |import| {
+            read_json(JsonStream::new(Box::new(ReadAhead::new(content.bytes))), import)
+        })?],
         Syntax::Csv => vec![csv::read_opened(path, content)?],
     };
     Ok(Loaded::Journals(journals))

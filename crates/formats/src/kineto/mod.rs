@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use serde_json::Value;
 use wavetap_model::*;
 
-use self::record::{Record, number, time};
-use crate::import::json::{JsonStream, parse};
+use self::record::{Record, Records, number, time};
+use crate::import::json::JsonStream;
 use crate::import::{self, Fault, Import};
 
 pub const EVENTS: &str = "traceEvents";
@@ -33,11 +33,10 @@ impl Reader {
         match key {
             EVENTS => {
                 import.source.format = "PyTorch".into();
-                stream.array(|stream| {
-                    let is_sound = stream.take(|bytes| parse(bytes, |record| self.add(&record, import)))?;
-                    import.malformed += u64::from(!is_sound);
-                    Ok(())
-                })?;
+                let mut malformed = 0;
+                let outcome = stream.objects::<Records>(|record| self.add(record, import), &mut malformed);
+                import.malformed += malformed;
+                outcome?;
             }
             "deviceProperties" => self.devices = stream.value()?.unwrap_or_default(),
             "baseTimeNanoseconds" => self.base_time = stream.value()?.unwrap_or(0),

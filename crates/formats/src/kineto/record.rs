@@ -3,10 +3,16 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::import::json::Text;
+use crate::import::json::{Shape, Text};
 use crate::import::number::scaled;
 
 type Field<'a> = Option<&'a RawValue>;
+
+pub struct Records;
+
+impl Shape for Records {
+    type Item<'a> = Record<'a>;
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]

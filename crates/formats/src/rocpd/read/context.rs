@@ -55,6 +55,20 @@ impl<'a> Context<'a> {
         self.database.rows(&self.part.table(base), columns, rest, |row| visit(self, row))
     }
 
+    /// With the event of each as `e`.
+    pub fn records(
+        &mut self,
+        base: &str,
+        columns: &str,
+        mut visit: impl FnMut(&mut Self, Row) -> Result<()>,
+    ) -> Result<()> {
+        self.database.joined_rows(
+            [&self.part.table(base), "event_id", &self.part.table("event")],
+            columns,
+            |row| visit(self, row),
+        )
+    }
+
     pub fn join(&self, base: &str, alias: &str, key: &str) -> String {
         format!("LEFT JOIN {} {alias} ON {alias}.id = {key} ", quoted(&self.part.table(base)))
     }

@@ -20,19 +20,18 @@ type Result<T> = std::result::Result<T, Fault>;
 const HEAD: &str = "pid tid start end e.stack_id";
 
 pub fn read(database: &Sqlite, part: &Part, import: &mut Import) -> Result<()> {
+    import.work_has_threads = true;
     let mut context = Context::read(database, part, import)?;
-    let event = context.join("event", "e", "t.event_id");
-    kernels(&mut context, &event)?;
-    copies(&mut context, &event)?;
-    allocations(&mut context, &event)?;
+    kernels(&mut context)?;
+    copies(&mut context)?;
+    allocations(&mut context)?;
     let mut regions = Regions::default();
     let columns = "name_id e.category_id e.parent_stack_id e.extdata";
-    context.rows("region", &format!("{HEAD} {columns}"), &event, |context, row| {
-        regions.add(context, row, false)
-    })?;
+    context
+        .records("region", &format!("{HEAD} {columns}"), |context, row| regions.add(context, row, false))?;
     if database.has(&part.table("track")) {
         let columns = format!("k.pid k.tid timestamp timestamp e.stack_id k.{columns}");
-        let joins = event + &context.join("track", "k", "t.track_id");
+        let joins = context.join("event", "e", "t.event_id") + &context.join("track", "k", "t.track_id");
         context.rows("sample", &columns, &joins, |context, row| regions.add(context, row, true))?;
     }
     if regions.telemetry > 0 {
@@ -51,13 +50,13 @@ fn graph_node(row: &mut Row, details: &Value) -> Option<GraphNode> {
     (graph != 0).then_some(GraphNode { graph, node })
 }
 
-fn kernels(context: &mut Context, event: &str) -> Result<()> {
+fn kernels(context: &mut Context) -> Result<()> {
     let columns = format!(
         "{HEAD} kernel_id region_name_id agent_id queue_id stream_id dispatch_id private_segment_size group_segment_size
         workgroup_size_x workgroup_size_y workgroup_size_z grid_size_x grid_size_y grid_size_z extdata
         graph_exec_id? graph_node_id?"
     );
-    context.rows("kernel_dispatch", &columns, event, |context, mut row| {
+    context.records("kernel_dispatch", &columns, |context, mut row| {
         let (mut head, kernel) = (context.head(&mut row), context.kernel(row.number())?);
         head.origin.scope = context.scope(row.number())?;
         let (agent, queue, stream, number) =
@@ -80,28 +79,29 @@ fn kernels(context: &mut Context, event: &str) -> Result<()> {
         context.amd.kernel(context.import, head, record);
         Ok(())
     })?;
-    let dispatches = quoted(&context.part.table("kernel_dispatch"));
-    context.rows(
-        "pmc_event",
-        "id",
-        &format!("WHERE event_id IN (SELECT event_id FROM {dispatches}) LIMIT 1"),
-        |context, _| {
-            context.import.source.serialised = true;
-            Ok(())
-        },
-    )
+    // KFD's events and telemetry have counters too, but no dispatch.
+    let [dispatches, counters] =
+        ["kernel_dispatch", "pmc_event"].map(|base| quoted(&context.part.table(base)));
+    if context.database.has(&context.part.table("pmc_event")) {
+        let counted =
+            format!("SELECT 1 FROM {dispatches} WHERE event_id IN (SELECT event_id FROM {counters})");
+        let sql = format!("SELECT iif(EXISTS (SELECT 1 FROM {counters}), EXISTS ({counted}), 0)");
+        context.import.source.serialised =
+            context.database.connection.query_row(&sql, [], |row| row.get(0))?;
+    }
+    Ok(())
 }
 
 fn memory(details: &Value, key: &str) -> Option<Memory> {
     details[key].as_str().and_then(Memory::from_label)
 }
 
-fn copies(context: &mut Context, event: &str) -> Result<()> {
+fn copies(context: &mut Context) -> Result<()> {
     let columns = format!(
         "{HEAD} region_name_id name_id src_agent_id dst_agent_id src_address dst_address stream_id size extdata
         graph_exec_id? graph_node_id?"
     );
-    context.rows("memory_copy", &columns, event, |context, mut row| {
+    context.records("memory_copy", &columns, |context, mut row| {
         let mut head = context.head(&mut row);
         head.origin.scope = context.scope(row.number())?;
         let name = context.string(row.number())?;
@@ -119,9 +119,9 @@ fn copies(context: &mut Context, event: &str) -> Result<()> {
     })
 }
 
-fn allocations(context: &mut Context, event: &str) -> Result<()> {
+fn allocations(context: &mut Context) -> Result<()> {
     let columns = format!("{HEAD} level type agent_id address size queue_id extdata");
-    context.rows("memory_allocate", &columns, event, |context, mut row| {
+    context.records("memory_allocate", &columns, |context, mut row| {
         let (head, operation) = (context.head(&mut row), category::allocation(&(row.text() + row.text())));
         let (agent, address, bytes, queue, details) =
             (row.optional(), row.number(), row.number(), row.number(), row.json());

@@ -1,17 +1,21 @@
 //! Walks a JSON document of any size. serde parses each small value from memory, which is several times faster
 //! than from a reader.
 
-use std::borrow::Cow;
+mod halves;
+mod text;
+
 use std::io::{self, Read};
 
-use serde::de::{DeserializeOwned, IgnoredAny, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
+pub use self::halves::Shape;
+pub use self::text::Text;
 use super::Fault;
 
-const READ_BYTES: usize = if cfg!(test) { 64 } else { 1 << 20 };
+const READ_BYTES: usize = if cfg!(test) { 512 } else { 1 << 20 };
 /// No number or keyword is longer, so the end of the buffer never cuts one that stands alone.
-const LOOKAHEAD_BYTES: usize = READ_BYTES / 2;
+const LOOKAHEAD_BYTES: usize = if cfg!(test) { 32 } else { 4096 };
 const MAX_VALUE_BYTES: usize = 64 << 20;
 /// Below this depth, a value that is skipped is parsed whole.
 const WALKED_DEPTH: u32 = 3;
@@ -111,6 +115,22 @@ impl JsonStream {
         self.list(*b"[]", item)
     }
 
+    /// A long array of objects, parsed on two cores. Those of the wrong shape are counted.
+    pub fn objects<S: Shape>(
+        &mut self,
+        mut take: impl FnMut(&S::Item<'_>),
+        malformed: &mut u64,
+    ) -> Result<()> {
+        let mut halved_at = None;
+        self.array(|stream| {
+            if halved_at.replace(stream.passed) != Some(stream.passed) {
+                stream.at += halves::parse_most::<S>(&stream.buffer[stream.at..], &mut take);
+            }
+            *malformed += u64::from(!stream.take(|bytes| parse(bytes, |item| take(&item)))?);
+            Ok(())
+        })
+    }
+
     /// `member` is given the key, and must take its value.
     pub fn object(&mut self, mut member: impl FnMut(&mut JsonStream, &str) -> Result<()>) -> Result<()> {
         self.list(*b"{}", |stream| {
@@ -196,35 +216,6 @@ impl JsonStream {
     }
 }
 
-/// A string that may hold bytes which are not UTF-8, as profilers write names unchecked.
-#[derive(Default)]
-pub struct Text<'a>(pub Cow<'a, str>);
-
-impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
-    #[inline]
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Text<'a>, D::Error> {
-        struct Bytes;
-
-        impl<'de> Visitor<'de> for Bytes {
-            type Value = Text<'de>;
-
-            fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-                formatter.write_str("a string")
-            }
-
-            fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> std::result::Result<Text<'de>, E> {
-                Ok(Text(String::from_utf8_lossy(bytes)))
-            }
-
-            fn visit_bytes<E>(self, bytes: &[u8]) -> std::result::Result<Text<'de>, E> {
-                Ok(Text(String::from_utf8_lossy(bytes).into_owned().into()))
-            }
-        }
-
-        deserializer.deserialize_bytes(Bytes)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -233,9 +224,15 @@ mod tests {
 
     use super::*;
 
+    struct Any;
+
+    impl Shape for Any {
+        type Item<'a> = Value;
+    }
+
     fn items(text: &[u8]) -> (Vec<Value>, bool) {
         let (mut stream, mut items) = (JsonStream::new(Box::new(io::Cursor::new(text.to_vec()))), Vec::new());
-        let outcome = stream.array(|stream| stream.value().map(|item| items.extend::<Option<_>>(item)));
+        let outcome = stream.objects::<Any>(|item| items.push(item.clone()), &mut 0);
         (items, outcome.and_then(|()| stream.finish()).is_ok())
     }
 
@@ -250,8 +247,8 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn a_cut_gives_the_items_before_it(fields in prop::collection::vec((".{0,90}", any::<u64>()), 0..9), cut in any::<prop::sample::Index>()) {
-            let all: Vec<_> = fields.into_iter().map(|(name, time)| json!({"name": name, "ts": time})).collect();
+        fn a_cut_gives_the_items_before_it(fields in prop::collection::vec((r"(.|\}, \{){0,40}", any::<u64>()), 0..40), cut in any::<prop::sample::Index>()) {
+            let all: Vec<_> = fields.into_iter().map(|(name, time)| json!({"name": name, "ts": time, "args": [{}, {}, {}]})).collect();
             let text = serde_json::to_vec_pretty(&all).unwrap();
             prop_assert_eq!(items(&text), (all.clone(), true));
             let (some, is_whole) = items(&text[..cut.index(text.len())]);

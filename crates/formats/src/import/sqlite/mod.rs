@@ -1,15 +1,19 @@
 //! Reads another tool's SQLite file, and never writes to it or beside it.
 
-use std::borrow::Cow;
+mod pages;
+mod row;
+
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, OpenFlags};
-use wavetap_model::Span;
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
+use self::pages::{Cursor, Pages};
+pub use self::row::Row;
+use self::row::Values;
 use super::Fault;
 use crate::inputs::content::Content;
 use crate::{Error, Result, Scratch};
@@ -21,6 +25,7 @@ pub struct Sqlite {
     /// By which another connection can attach it.
     pub uri: String,
     pub tables: BTreeSet<String>,
+    pages: Option<Pages>,
     _copy: Option<Scratch>,
 }
 
@@ -77,7 +82,14 @@ impl Sqlite {
             Ok((connection, tables))
         };
         let (connection, tables) = open().map_err(|cause| Fault::from(cause).into_error(path))?;
-        Ok(Sqlite { connection, path: path.into(), uri, tables, _copy: copy })
+        Ok(Sqlite {
+            connection,
+            path: path.into(),
+            uri,
+            tables,
+            pages: File::open(file).ok().and_then(Pages::open),
+            _copy: copy,
+        })
     }
 
     pub fn has(&self, table: &str) -> bool {
@@ -122,9 +134,54 @@ impl Sqlite {
         ))?;
         let mut rows = statement.raw_query();
         while let Some(row) = rows.next()? {
-            visit(Row { row, next: 0 })?;
+            visit(Row::new(Values::Queried(row)))?;
         }
         Ok(())
+    }
+
+    /// The same for a large table, with the row of `other` whose `id` is in its column `link` joined as `e`.
+    pub fn joined_rows(
+        &self,
+        [table, link, other]: [&str; 3],
+        columns: &str,
+        mut visit: impl FnMut(Row) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let names = [self.columns(table)?, self.columns(other)?];
+        let place =
+            |side: usize, name: &str| Some((side, names[side].iter().position(|column| column == name)?));
+        let column = |name: &str| match (name.strip_prefix("e."), name.strip_suffix('?')) {
+            (Some(joined), _) => place(1, joined).map(Some),
+            (_, Some(optional)) => Some(place(0, optional)),
+            _ => place(0, name).map(Some),
+        };
+        let places: Option<Vec<_>> = columns.split_whitespace().map(column).collect();
+        let (Some(pages), Some(places), Some((_, link)), [Some(root), Some(other_root)]) =
+            (&self.pages, places, place(0, link), [self.root(table)?, self.root(other)?])
+        else {
+            return self.rows(
+                table,
+                columns,
+                &format!("LEFT JOIN {} e ON e.id = t.{link}", quoted(other)),
+                visit,
+            );
+        };
+        let (mut cursors, mut next) =
+            ([root, other_root].map(|root| Cursor::new(pages, root)), Some(i64::MIN));
+        while let Some(key) = next.map_or(Ok(None), |key| cursors[0].seek(key))? {
+            let joined = if let ValueRef::Integer(id) = cursors[0].value(link) { Some(id) } else { None };
+            cursors[1].find(joined)?;
+            visit(Row::new(Values::Stored(&cursors, &places)))?;
+            next = key.checked_add(1);
+        }
+        Ok(())
+    }
+
+    /// The first page of a table that stores its columns in their order, with `id` for the key of its B-tree.
+    fn root(&self, table: &str) -> rusqlite::Result<Option<u32>> {
+        let sql = "SELECT rootpage FROM sqlite_master WHERE type = 'table' AND name = ?1 AND rootpage > 1
+            AND (SELECT group_concat(name) FROM pragma_table_xinfo(?1) WHERE pk OR hidden) = 'id'
+            AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?1) WHERE origin = 'pk')";
+        self.connection.query_row(sql, [table], |row| row.get(0)).optional()
     }
 
     /// A table of names and values.
@@ -141,7 +198,7 @@ impl Sqlite {
     pub fn text(&self, sql: &str, id: u64) -> rusqlite::Result<String> {
         let mut statement = self.connection.prepare_cached(sql)?;
         let mut rows = statement.query([id as i64])?;
-        Ok(rows.next()?.map(|row| Row { row, next: 0 }.text().into()).unwrap_or_default())
+        Ok(rows.next()?.map(|row| Row::new(Values::Queried(row)).text().into()).unwrap_or_default())
     }
 }
 
@@ -150,66 +207,5 @@ pub struct Settings(Vec<(String, String)>);
 impl Settings {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
-    }
-}
-
-/// Gives its columns one after another.
-pub struct Row<'a> {
-    row: &'a rusqlite::Row<'a>,
-    next: usize,
-}
-
-impl<'a> Row<'a> {
-    #[inline]
-    fn value(&mut self) -> ValueRef<'a> {
-        self.next += 1;
-        self.row.get_ref(self.next - 1).unwrap_or(ValueRef::Null)
-    }
-
-    #[inline]
-    pub fn optional(&mut self) -> Option<u64> {
-        match self.value() {
-            ValueRef::Integer(number) => Some(number as u64),
-            ValueRef::Real(number) => Some(number as u64),
-            _ => None,
-        }
-    }
-
-    /// Zero for null.
-    #[inline]
-    pub fn number(&mut self) -> u64 {
-        self.optional().unwrap_or(0)
-    }
-
-    #[inline]
-    pub fn small<const N: usize>(&mut self) -> [u32; N] {
-        std::array::from_fn(|_| self.number() as u32)
-    }
-
-    /// Impossible if either end is no number.
-    #[inline]
-    pub fn span(&mut self) -> Span {
-        let (start, end) = (self.optional(), self.optional());
-        Span::new(start.unwrap_or(u64::MAX), end.unwrap_or(u64::MAX))
-    }
-
-    #[inline]
-    pub fn text(&mut self) -> Cow<'a, str> {
-        match self.value() {
-            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => String::from_utf8_lossy(bytes),
-            ValueRef::Integer(number) => number.to_string().into(),
-            _ => "".into(),
-        }
-    }
-
-    /// Null unless it holds JSON with something in it.
-    #[inline]
-    pub fn json(&mut self) -> serde_json::Value {
-        match self.value() {
-            ValueRef::Text(bytes) if bytes.len() > "{}".len() => {
-                serde_json::from_str(&String::from_utf8_lossy(bytes)).unwrap_or_default()
-            }
-            _ => serde_json::Value::Null,
-        }
     }
 }
