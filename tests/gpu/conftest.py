@@ -32,6 +32,16 @@ def cases(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def faults(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("cuda") / "faults", Path(__file__).parent / "programs" / "faults.cu")
+
+
+@pytest.fixture(scope="session")
+def nsys():
+    return os.environ.get("NSYS") or shutil.which("nsys") or pytest.skip("needs Nsight Systems, on PATH or named by NSYS")
+
+
+@pytest.fixture(scope="session")
 def launch(tmp_path_factory):
     return build(tmp_path_factory.mktemp("cuda") / "launch", WORKLOADS / "launch.cu")
 

@@ -1,14 +1,16 @@
 //! Decimal text as whole numbers, with no float in between to lose digits.
 
 /// `text` times ten to the power of `shift`, rounded. `None` if it is negative, too large or no number.
-pub fn scaled(text: &str, shift: i32) -> Option<u64> {
-    let (digits, exponent) = text
-        .split_once(['e', 'E'])
-        .map_or(Some((text, 0)), |(digits, exponent)| Some((digits, exponent.parse::<i8>().ok()?)))?;
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+pub fn scaled<'a>(text: &'a str, shift: i32) -> Option<u64> {
+    let split = |text: &'a [u8], at: Option<usize>| {
+        at.map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])))
+    };
+    let (digits, exponent) = split(text.as_bytes(), text.bytes().position(|byte| byte | 0x20 == b'e'));
+    let exponent: i8 = exponent.map_or(Some(0), |exponent| str::from_utf8(exponent).ok()?.parse().ok())?;
+    let (whole, fraction) = split(digits, digits.iter().position(|byte| *byte == b'.'));
     let mut places = whole.len() as i64 + i64::from(shift) + i64::from(exponent);
     let mut number = 0u64;
-    for byte in whole.bytes().chain(fraction.bytes()) {
+    for byte in whole.iter().chain(fraction.unwrap_or_default()) {
         let digit = u64::from(byte.checked_sub(b'0').filter(|digit| *digit < 10)?);
         number = match places {
             1.. => number.checked_mul(10)?.checked_add(digit)?,

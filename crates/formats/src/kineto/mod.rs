@@ -55,11 +55,9 @@ impl Reader {
 
     #[inline]
     fn add(&mut self, record: &Record, import: &mut Import) {
-        let category = match &*record.ph.0 {
-            "X" => &*record.cat.0,
-            "M" => return self.metadata(record),
-            _ => return,
-        };
+        if record.ph == b"M" {
+            return self.metadata(record);
+        }
         let Some(span) = time(record.ts)
             .zip(time(record.dur))
             .map(|(start, length)| Span::new(start, start.saturating_add(length)))
@@ -68,14 +66,14 @@ impl Reader {
             return;
         };
         // The second spellings are PyTorch 1's.
-        match category {
-            "cpu_op" | "Operator" => self.range(record, span, Role::Operator(""), import),
-            "user_annotation" => self.range(record, span, Role::User, import),
-            "python_function" => self.range(record, span, Role::PythonFrame, import),
-            "cuda_runtime" | "cuda_driver" | "Runtime" => self.call(record, span, import),
-            "kernel" | "Kernel" => self.kernel(record, span, import),
-            "gpu_memcpy" | "Memcpy" => self.copy(record, span, import),
-            "gpu_memset" | "Memset" => {
+        match record.cat {
+            b"cpu_op" | b"Operator" => self.range(record, span, Role::Operator(""), import),
+            b"user_annotation" => self.range(record, span, Role::User, import),
+            b"python_function" => self.range(record, span, Role::PythonFrame, import),
+            b"cuda_runtime" | b"cuda_driver" | b"Runtime" => self.call(record, span, import),
+            b"kernel" | b"Kernel" => self.kernel(record, span, import),
+            b"gpu_memcpy" | b"Memcpy" => self.copy(record, span, import),
+            b"gpu_memset" | b"Memset" => {
                 let fill = Fill { work: self.work(record, span, import), bytes: self.bytes(record) };
                 import.add(Event::Fill(fill));
             }
@@ -84,8 +82,9 @@ impl Reader {
     }
 
     fn metadata(&mut self, record: &Record) {
-        let (ids, name) =
-            ([record.pid, record.tid].map(|id| number(id) as u32), record.args.name.0.to_string());
+        let ids = [record.pid, record.tid].map(|id| number(id) as u32);
+        let name =
+            record.args.name.and_then(|name| serde_json::from_str(name.get()).ok()).unwrap_or_default();
         match &*record.name.0 {
             "thread_name" => self.thread_names.push((ids, name)),
             "process_name" => _ = self.process_names.insert(ids[0], name),

@@ -12,13 +12,19 @@ pub struct Records;
 
 impl Shape for Records {
     type Item<'a> = Record<'a>;
+
+    /// Complete events and metadata. A third of the others are arrows, which correlation ids tell better.
+    #[inline]
+    fn is_wanted(record: &Record) -> bool {
+        matches!(record.ph, b"X" | b"M")
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct Record<'a> {
-    pub ph: Text<'a>,
-    pub cat: Text<'a>,
+    pub ph: &'a [u8],
+    pub cat: &'a [u8],
     pub name: Text<'a>,
     pub pid: Field<'a>,
     pub tid: Field<'a>,
@@ -37,7 +43,7 @@ pub struct Arguments<'a> {
     pub block: Field<'a>,
     pub bytes: Field<'a>,
     pub size: Field<'a>,
-    pub name: Text<'a>,
+    pub name: Field<'a>,
     #[serde(rename = "registers per thread")]
     pub registers: Field<'a>,
     #[serde(rename = "shared memory")]

@@ -14,6 +14,8 @@ const FIRST_HALF: usize = 4;
 
 pub trait Shape {
     type Item<'a>: Deserialize<'a> + Send;
+
+    fn is_wanted(item: &Self::Item<'_>) -> bool;
 }
 
 /// Takes items that another follows, and gives the length up to the first that it did not take.
@@ -21,11 +23,17 @@ fn parse_run<'a, S: Shape>(bytes: &'a [u8], end: usize, mut take: impl FnMut(S::
     let mut at = 0;
     while at < end {
         let mut found = None;
-        let after = parse(&bytes[at..], |item| found = Some(item))
-            .ok()
-            .and_then(|length| next_object(&bytes[at + length..]));
-        let Some((item, rest)) = found.zip(after) else { break };
-        take(item);
+        let after = parse(&bytes[at..], |item| {
+            if S::is_wanted(&item) {
+                found = Some(item)
+            }
+        })
+        .ok()
+        .and_then(|length| next_object(&bytes[at + length..]));
+        let Some(rest) = after else { break };
+        if let Some(item) = found {
+            take(item);
+        }
         at = bytes.len() - rest.len();
     }
     at

@@ -126,7 +126,13 @@ impl JsonStream {
             if halved_at.replace(stream.passed) != Some(stream.passed) {
                 stream.at += halves::parse_most::<S>(&stream.buffer[stream.at..], &mut take);
             }
-            *malformed += u64::from(!stream.take(|bytes| parse(bytes, |item| take(&item)))?);
+            *malformed += u64::from(!stream.take(|bytes| {
+                parse(bytes, |item| {
+                    if S::is_wanted(&item) {
+                        take(&item)
+                    }
+                })
+            })?);
             Ok(())
         })
     }
@@ -228,6 +234,10 @@ mod tests {
 
     impl Shape for Any {
         type Item<'a> = Value;
+
+        fn is_wanted(_: &Value) -> bool {
+            true
+        }
     }
 
     fn items(text: &[u8]) -> (Vec<Value>, bool) {
