@@ -41,7 +41,9 @@ def alternate(ours: list[object], peer: list[object], label: str) -> tuple[float
     """Gives our median time as a part of the peer's, and our memory."""
     pairs = [(measure(*ours), measure(*peer)) for _ in range(ROUNDS + 1)][1:]
     for name, side in zip(["wavetap", label], zip(*pairs)):
-        print(f"  {name}: {spread([seconds for seconds, _ in side])} s, {max(size for _, size in side):.0f} MiB")
+        print(
+            f"  {name}: {spread([seconds for seconds, _ in side])} s, {max(size for _, size in side):.0f} MiB"
+        )
     ratios = [own[0] / theirs[0] for own, theirs in pairs]
     print(f"  ratio: {spread(ratios)}")
     return statistics.median(ratios), max(own[1] for own, _ in pairs)
@@ -63,7 +65,9 @@ def rocpd(scratch: Path) -> None:
     ratio, _ = alternate([WAVETAP, "analyze", database], peer, "top_kernels")
     verdict("at most 1.5 times top_kernels", ratio <= 1.5)
     if shutil.which("rocpd"):
-        print("  rocpd summary, once: {:.1f} s, {:.0f} MiB".format(*measure("rocpd", "summary", "-i", database)))
+        print(
+            "  rocpd summary, once: {:.1f} s, {:.0f} MiB".format(*measure("rocpd", "summary", "-i", database))
+        )
 
 
 def kineto(scratch: Path) -> None:
@@ -73,7 +77,11 @@ def kineto(scratch: Path) -> None:
     ratio, memory = alternate([WAVETAP, "analyze", trace], peer, "json.load")
     verdict("5 times as fast as json.load, in under 250 MiB", ratio <= 1 / 5 and memory < 250)
     if find_spec("hta"):
-        print("  HolisticTraceAnalysis, once: {:.1f} s, {:.0f} MiB".format(*measure(sys.executable, "-c", HTA, scratch)))
+        print(
+            "  HolisticTraceAnalysis, once: {:.1f} s, {:.0f} MiB".format(
+                *measure(sys.executable, "-c", HTA, scratch)
+            )
+        )
 
 
 def record_launches(scratch: Path, count: int) -> Path:

@@ -38,7 +38,11 @@ def faults(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def nsys():
-    return os.environ.get("NSYS") or shutil.which("nsys") or pytest.skip("needs Nsight Systems, on PATH or named by NSYS")
+    return (
+        os.environ.get("NSYS")
+        or shutil.which("nsys")
+        or pytest.skip("needs Nsight Systems, on PATH or named by NSYS")
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Our files beside those of AMD's rocprofv3, and in AMD's readers."""
 
+import json
 import os
 import shutil
 import sys
@@ -7,7 +8,7 @@ from collections import Counter
 
 import pytest
 from support.files import column, names, processes, rows
-from support.wavetap import EXECUTABLE, Recording, execute
+from support.wavetap import EXECUTABLE, Recording, execute, wavetap
 
 # These differ from run to run, or are numbered in another way.
 UNSTABLE = {
@@ -132,6 +133,49 @@ def test_rocpd_merges_our_databases(record, cases, database, tmp_path):
     other = record(cases, "threads").file("*.db")
     rocpd("merge", "-i", database, other, "-d", tmp_path, "-o", "all_results", cwd=tmp_path)
     assert Recording(tmp_path).one("select count(*) from kernels where name not like '__amd%'") == 4 + 10
+
+
+def test_our_rocpd_writes_what_amds_does(both, tmp_path):
+    [database] = both[1].glob("*.db")
+    for tool, folder in [(rocpd, "theirs"), (lambda *words, cwd: wavetap("rocpd", *words, cwd=cwd), "ours")]:
+        tool("convert", "-i", database, "-f", "csv", "-d", folder, cwd=tmp_path)
+        tool("summary", "-i", database, "-f", "csv", "--summary-by-rank", "-d", folder, cwd=tmp_path)
+    # AMD's leaves out the summary of markers, gives their operation for their text, and a stray quote for a free's agent.
+    assert [name for name in names(tmp_path / "ours") if "markers" not in name] == names(tmp_path / "theirs")
+    for name in names(tmp_path / "theirs"):
+        ours, theirs = (rows(tmp_path / folder / name) for folder in ["ours", "theirs"])
+        for own, other in zip(ours, theirs):
+            differing = (
+                {"Function"}
+                if "MARKER" in str(own.get("Domain"))
+                else {"Agent_Id"}
+                if "FREE" in str(own.get("Operation"))
+                else set()
+            )
+            assert list(own) == list(other) and len(ours) == len(theirs)
+            assert {key: own[key] for key in own.keys() - differing} == pytest.approx(
+                {key: other[key] for key in own.keys() - differing}
+            ), name
+
+
+def test_each_of_rocprofv3s_formats_reads_the_same(both):
+    def totals(*files):
+        report = json.loads(wavetap("analyze", "--json", *files).stdout)
+        lists = [
+            sorted((row["name"], row["calls"], row["total_ns"]) for row in report[key]["by_name"])
+            for key in ["kernels", "api", "markers"]
+        ]
+        return (
+            lists,
+            report["copies"]["total_ns"],
+            report["allocations"],
+            [row["kernels"] for row in report["markers"]["by_name"]],
+        )
+
+    database, document, tables, folder = (
+        totals(*both[1].glob(pattern)) for pattern in ["*.db", "*_results.json", "*.csv", "."]
+    )
+    assert database == document == tables == folder and all(database[0]) and any(database[3])
 
 
 def test_amds_analysis_script_reads_our_database(database):

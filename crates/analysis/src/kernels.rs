@@ -231,7 +231,7 @@ impl KernelTotals {
             }
         });
         let mut totals: Vec<_> = totals.collect();
-        totals.sort_by_key(|kernel| Reverse(kernel.timing.total_ns));
+        totals.sort_by_key(|kernel| (Reverse(kernel.timing.total_ns), kernel.timing.calls));
         totals
     }
 

@@ -196,8 +196,15 @@ impl TimelineBuilder {
             });
             lane.slices.push([start.since(self.span.start), length, name, depth as u64]);
         }
+        let mut lanes = Vec::from_iter(lanes);
+        lanes.sort_by_key(|((owner, _), _)| match *owner {
+            Owner::Device(device) => (false, None, catalog.gpu_index(device)),
+            Owner::Thread(process, _) => {
+                (true, catalog.processes[process].rank, catalog.processes[process].pid)
+            }
+        });
         let (start_ns, lanes) =
-            (self.span.start.since(catalog.origin()), lanes.into_values().map(|(lane, _)| lane).collect());
+            (self.span.start.since(catalog.origin()), lanes.into_iter().map(|(_, (lane, _))| lane).collect());
         Timeline {
             start_ns,
             duration_ns: self.span.nanoseconds(),

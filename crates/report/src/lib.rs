@@ -20,6 +20,8 @@ pub use text::text;
 pub struct Options {
     /// The inputs, quoted for a shell.
     pub paths: String,
+    /// Names them where they hold no telling command.
+    pub title: String,
     pub summary: bool,
     /// Shown whole.
     pub sections: Vec<Section>,

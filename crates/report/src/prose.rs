@@ -13,18 +13,8 @@ pub const NO_FINDINGS: &str = "No rule found a change that could save 5% of the 
 /// The command, or the file of a profile that has none worth showing.
 pub fn subject<'a>(report: &'a Report, options: &'a Options) -> &'a str {
     let command = &report.recording.command;
-    let is_telling =
-        !report.recording.is_imported() || command.contains([' ', '/']) || options.paths.is_empty();
-    if is_telling {
-        command
-    } else {
-        options
-            .paths
-            .rsplit('/')
-            .find(|name| !name.is_empty() && *name != "'")
-            .unwrap_or(command)
-            .trim_matches('\'')
-    }
+    let is_telling = !report.recording.is_imported() || command.contains([' ', '/']);
+    if is_telling { command } else { &options.title }
 }
 
 /// How long it was, and how it ended.

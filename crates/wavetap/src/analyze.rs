@@ -27,8 +27,15 @@ pub fn analyze(options: &cli::Analyze) -> Result<()> {
         .filter(|(_, is_chosen)| all || *is_chosen);
     let paths =
         if options.paths.len() <= NAMED_PATHS { reading::quoted(&options.paths) } else { String::new() };
+    let first = options.paths[0].file_name().unwrap_or(options.paths[0].as_os_str()).to_string_lossy();
+    let title = if options.paths.len() > 1 {
+        format!("{first} and {} more", options.paths.len() - 1)
+    } else {
+        first.into()
+    };
     let shown = Options {
         paths,
+        title,
         summary: summary || all,
         sections: chosen.map(|(section, _)| section).collect(),
         top,

@@ -88,8 +88,7 @@ impl<W: Write> Rows<W> {
                 for value in row {
                     match value {
                         Value::String(text) => csv_quoted(text, &mut line),
-                        // A line with nothing on it is no row.
-                        Value::Null if row.len() == 1 => csv_quoted("", &mut line),
+                        Value::Null => csv_quoted("", &mut line),
                         value => line.extend(text(value).bytes()),
                     }
                     line.push(b',');

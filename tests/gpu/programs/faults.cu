@@ -66,20 +66,8 @@ static void idle_gpu(int) {
   model(2000);
 }
 
-static void launch_bound(int step) {
-  static cudaGraphExec_t graph;
-  auto tiny = [] {
-    for (int i = 0; i < 50; i++) model(0);
-  };
-  if (planted) return tiny();
-  if (step == 0) {
-    cudaGraph_t captured;
-    CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    tiny();
-    CHECK(cudaStreamEndCapture(stream, &captured));
-    CHECK(cudaGraphInstantiate(&graph, captured));
-  }
-  CHECK(cudaGraphLaunch(graph, stream));
+static void launch_bound(int) {
+  for (int turn = 0; turn < (planted ? 50 : 1); turn++) model(planted ? 0 : 500);
 }
 
 static const size_t BATCH_BYTES = 64 << 20;
@@ -141,6 +129,18 @@ static void slow_steps(int step) {
   CHECK(cudaStreamSynchronize(stream));
 }
 
+static void graph(int step) {
+  static cudaGraphExec_t runnable;
+  if (step == 0) {
+    cudaGraph_t captured;
+    CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    model(1000);
+    CHECK(cudaStreamEndCapture(stream, &captured));
+    CHECK(cudaGraphInstantiate(&runnable, captured));
+  }
+  CHECK(cudaGraphLaunch(runnable, stream));
+}
+
 // The step that waits for the nine before it is long, and nothing is wrong.
 static void runs_ahead(int step) {
   model(4000);
@@ -152,7 +152,7 @@ int main(int, char **argv) {
   const std::pair<std::string, void (*)(int)> faults[] = {
       FAULT(hot_kernel), FAULT(idle_gpu),      FAULT(launch_bound),       FAULT(pageable_copies),
       FAULT(copy_bound), FAULT(spills),        FAULT(needless_sync),      FAULT(allocation_in_loop),
-      FAULT(slow_steps), FAULT(runs_ahead),    FAULT(exposed_communication)};
+      FAULT(slow_steps), FAULT(runs_ahead),    FAULT(exposed_communication), FAULT(graph)};
   planted = std::string(argv[2]) == "planted";
   CHECK(cudaMalloc(&values, BATCH_BYTES));
   for (cudaStream_t *each : {&stream, &side}) CHECK(cudaStreamCreateWithFlags(each, cudaStreamNonBlocking));

@@ -11,7 +11,7 @@ def log_loss(loss):
 
 def main(trace, twin):
     model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(4))).cuda()
-    optimizer, batch = torch.optim.SGD(model.parameters(), 0.001), torch.randn(1024, 2048, device="cuda")
+    optimizer, batch = torch.optim.SGD(model.parameters(), 0.001), torch.randn(4096, 2048, device="cuda")
     schedule = torch.profiler.schedule(wait=0, warmup=5, active=20, repeat=1)
     with torch.profiler.profile(schedule=schedule, with_stack=True) as profile:
         for _ in range(25):

@@ -1,7 +1,7 @@
 use foldhash::HashMap;
 use wavetap_model::units::{duration, percent};
 
-use crate::{Finding, IdleGap, NextStep, Report};
+use crate::{Finding, IdleGap, NextStep, Place, Report};
 
 /// By words in the name of what the host was doing.
 const REMEDIES: [(&[&str], &str); 6] = [
@@ -60,7 +60,9 @@ pub fn find(report: &Report) -> Option<Finding> {
             None => "The host had queued nothing. Record API calls and ranges too, to see what it was doing."
                 .into(),
         },
-        change: if paused_ns >= starved_ns {
+        change: if host.as_ref().is_some_and(|(activity, ..)| activity.contains("GraphLaunch")) {
+            "Tracing slows the launch of each node, so time the program bare. If the gaps remain, fuse the graph's kernels.".into()
+        } else if paused_ns >= starved_ns {
             let remedy = host.and_then(|(activity, ..)| remedy(&activity.to_lowercase()));
             remedy
                 .unwrap_or("Shorten that work, or overlap it with the GPU's by queueing the next work first.")
@@ -87,13 +89,21 @@ fn remedy(activity: &str) -> Option<&'static str> {
     })
 }
 
-/// What the host did in the gaps with the most time, how many they are, and that time.
+/// What the host did in the gaps with the most time, how many they are, and that time. Where the gaps have little
+/// in common, the range that they share says more than any one of them.
 fn main_activity(gaps: &[&IdleGap]) -> Option<(String, u64, u64)> {
-    let mut totals: HashMap<String, (u64, u64)> = HashMap::default();
-    for gap in gaps {
-        let (time, count) = totals.entry(gap.host()).or_default();
-        (*time, *count) = (*time + gap.duration_ns, *count + 1);
-    }
-    let ((time, count), activity) = totals.into_iter().map(|(activity, total)| (total, activity)).max()?;
+    let heaviest = |name: fn(&IdleGap) -> String| {
+        let mut totals: HashMap<String, (u64, u64)> = HashMap::default();
+        for gap in gaps {
+            let (time, count) = totals.entry(name(gap)).or_default();
+            (*time, *count) = (*time + gap.duration_ns, *count + 1);
+        }
+        totals.into_iter().map(|(activity, (time, count))| (time, count, activity)).max()
+    };
+    let (exact, all_ns) = (heaviest(IdleGap::host)?, gaps.iter().map(|gap| gap.duration_ns).sum::<u64>());
+    let shared = heaviest(|gap| Place { range: gap.place.range.clone(), ..Place::default() }.around(None));
+    let shared =
+        shared.filter(|(time, _, range)| exact.0 < all_ns / 2 && *time > exact.0 && !range.is_empty());
+    let (time, count, activity) = shared.unwrap_or(exact);
     (!activity.is_empty()).then_some((activity, count, time))
 }

@@ -87,7 +87,7 @@ impl Statistics {
         }
         let sorted = |(domain, names)| {
             let mut rows: Vec<(&str, Totals)> = Vec::from_iter(names);
-            rows.sort_by_key(|(_, totals)| Reverse(totals.sum));
+            rows.sort_by_key(|(_, totals)| (Reverse(totals.sum), totals.count));
             (domain, rows)
         };
         domains.into_iter().map(sorted).collect()

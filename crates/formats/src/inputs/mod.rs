@@ -229,13 +229,20 @@ fn with_agents(profile: &Profile) -> Vec<PathBuf> {
 
 fn read_json(mut stream: JsonStream, import: &mut Import) -> Result<(), Fault> {
     let mut kineto = kineto::Reader::default();
-    let outcome = match stream.peek()? {
-        Some(b'[') => kineto.member(&mut stream, kineto::EVENTS, import),
-        _ => stream.object(|stream, key| match key {
+    let is_bare = stream.peek()? == Some(b'[');
+    let outcome = if is_bare {
+        kineto.member(&mut stream, kineto::EVENTS, import)
+    } else {
+        stream.object(|stream, key| match key {
             json::ROOT_KEY => json::read(stream, import),
             key => kineto.member(stream, key, import),
-        }),
+        })
     };
     kineto.finish(import);
-    if import.source.format.is_empty() { Err(Fault::Unknown) } else { outcome.and_then(|()| stream.finish()) }
+    match outcome {
+        // Any array would pass for a trace with no events.
+        _ if is_bare && import.extent().is_none() => Err(Fault::Unknown),
+        _ if import.source.format.is_empty() => Err(Fault::Unknown),
+        outcome => outcome.and_then(|()| stream.finish()),
+    }
 }

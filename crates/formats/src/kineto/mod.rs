@@ -30,9 +30,12 @@ pub struct Reader {
 impl Reader {
     /// Takes the value of one of the document's keys.
     pub fn member(&mut self, stream: &mut JsonStream, key: &str, import: &mut Import) -> Result<(), Fault> {
+        // The events may be cut off, and it is a trace all the same.
+        if [EVENTS, "deviceProperties", "distributedInfo"].contains(&key) {
+            import.source.format = "PyTorch".into();
+        }
         match key {
             EVENTS => {
-                import.source.format = "PyTorch".into();
                 let mut malformed = 0;
                 let outcome = stream.objects::<Records>(|record| self.add(record, import), &mut malformed);
                 import.malformed += malformed;

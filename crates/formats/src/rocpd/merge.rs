@@ -69,7 +69,9 @@ struct Merger {
 pub(super) fn write(databases: &[Sqlite], draft: &Path, shown: &Path) -> Result<()> {
     let failure = |cause| Error::writing(shown)(std::io::Error::other::<rusqlite::Error>(cause));
     let connection = Connection::open_with_flags(draft, OpenFlags::default()).map_err(failure)?;
-    connection.execute_batch(&format!("{FAST_DRAFT}; COMMIT")).map_err(failure)?;
+    connection
+        .execute_batch(&format!("{FAST_DRAFT}; COMMIT; PRAGMA ignore_check_constraints = ON"))
+        .map_err(failure)?;
     let mut merger =
         Merger { connection, tables: BTreeMap::new(), merged: BTreeSet::new(), suffixes: BTreeSet::new() };
     for database in databases {

@@ -126,7 +126,9 @@ impl Session {
                 statement.raw_execute().map_err(explain)?;
             }
             next = statements.next()?;
-            if is_query && next.is_none() {
+            if is_query && next.is_some() {
+                statement.raw_query().count().map_err(explain)?;
+            } else if is_query {
                 let columns: Vec<String> = statement.column_names().into_iter().map(String::from).collect();
                 let (mut rows, mut values) = (statement.raw_query(), Vec::new());
                 let mut row = rows.next().map_err(explain)?;

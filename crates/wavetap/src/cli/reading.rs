@@ -140,7 +140,7 @@ pub struct Query {
     pub sql: Option<String>,
 
     /// Keep only the kernels with this text in their name; without --sql, list their runs
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     pub kernel: Option<String>,
 
     /// How to print the rows

@@ -37,7 +37,7 @@ pub struct Common {
     #[command(flatten)]
     pub input: Input,
 
-    /// Start of the files' names [default: out; for merge, merged; for summary, none]
+    /// Start of the files' names [default: out; for merge, merged]
     #[arg(short, long, value_name = "NAME", env = "ROCPD_OUTPUT_NAME")]
     pub output_file: Option<String>,
 

@@ -37,14 +37,13 @@ pub fn summary(options: &Summary) -> Result<()> {
         for by_rank in [false, true].into_iter().filter(|by_rank| !by_rank || options.summary_by_rank) {
             let (name, sql) =
                 (format!("{kind}_summary{}", if by_rank { "_by_rank" } else { "" }), totals(&rows, by_rank));
-            let prefix =
-                options.common.output_file.as_ref().map(|prefix| format!("{prefix}_")).unwrap_or_default();
+            let prefix = options.common.output_file.as_deref().unwrap_or("out");
             match extension {
                 Some(extension) => save(
                     &session,
                     &sql,
                     layout,
-                    &options.common.output_path.join(format!("{prefix}{name}.{extension}")),
+                    &options.common.output_path.join(format!("{prefix}_{name}.{extension}")),
                     &found,
                 )?,
                 None => to_stdout(&format!("\n{}:\n", name.to_uppercase()))
