@@ -16,7 +16,8 @@ from support.profiles import HOSTILE, Program, analyze, fail, needs_corpus, succ
 from support.wavetap import EXECUTABLE, words
 
 PAINTED = """() => {
-    const canvas = document.querySelector("canvas"), {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    const canvas = document.querySelector("canvas");
+    const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     return data.filter((_, at) => at % 4 == 0 && data[at + 2] - data[at] > 120 && data[at + 3] > 0).length;
 }"""
 
@@ -34,7 +35,7 @@ def show(browser, tmp_path):
     """Opens a profile's page, which must have no error and ask for nothing."""
     page, file, trouble = browser.new_page(), tmp_path / "report.html", []
     page.on("pageerror", lambda error: trouble.append(error.message))
-    page.on("console", lambda message: trouble.append(message.text))
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
     page.on("request", lambda request: request.url == file.as_uri() or trouble.append(request.url))
 
     def show(*arguments):

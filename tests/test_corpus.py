@@ -200,7 +200,7 @@ def test_every_section_of_a_database_from_rocprofv3():
     )
     # The first launch loads the code, and HSA's calls are inside HIP's.
     assert calls["hipLaunchKernel"]["first_ns"] > 39e6 > 1e6 > report["api"]["overhead_ns"]
-    assert [(gap["activity"], gap["startup"]) for gap in report["idle_gaps"]][0] == ("hipMemcpy", True)
+    assert [report["idle_gaps"][0][key] for key in ["activity", "startup"]] == ["hipMemcpy", True]
 
 
 # Model-labelled, from reading each trace.
@@ -239,7 +239,7 @@ def test_findings(name, kinds, words):
 def test_the_summary_fits_a_screen_in_its_order(name):
     path = CORPUS / name
     report, lines = analyze(path), succeed("analyze", path.name, cwd=path.parent).splitlines()
-    assert len(lines) <= 40 and all(len(line) <= 100 for line in lines if not line.startswith("Next"))
+    assert len(lines) <= 40 and max(map(len, lines)) <= 100
     text = " ".join(" ".join(lines).split())
     parts = [
         "recorded",

@@ -173,12 +173,9 @@ def test_the_next_command_and_markdown_keep_names_as_text(tmp_path):
     for _ in range(5):
         program.launch(HOSTILE, 1000)
     trace = program.save(tmp_path / "my trace.json")
-    [line] = [line for line in succeed("analyze", trace).splitlines() if line.startswith("Next")]
-    words = shlex.split(line.split(": ", 1)[1])
-    assert (
-        words[:4] == ["wavetap", "query", str(trace), "--kernel"] and words[4] in HOSTILE and len(words) == 5
-    )
-    assert len(succeed(*words[1:]).splitlines()) == 6
+    words = shlex.split(succeed("analyze", trace.name, cwd=tmp_path).split("wavetap ")[-1])
+    assert words[:3] == ["query", trace.name, "--kernel"] and words[3] in HOSTILE and len(words) == 4
+    assert len(succeed(*words, cwd=tmp_path).splitlines()) == 6
 
     text = succeed("analyze", "--markdown", trace)
     headings = ["## What was measured", "**The GPU", "## Findings", "## Next", "## Details"]

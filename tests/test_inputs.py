@@ -181,9 +181,11 @@ def test_ranges_and_driver_events_as_rocprofv3_stores_them(tmp_path):
     def region(number, category, name, details):
         return f"""insert or ignore into rocpd_string@ (string) values ('{category}'), ('{name}');
             insert into rocpd_event@ (id, category_id, stack_id, extdata)
-                select {number}, id, 0, '{json.dumps(details)}' from rocpd_string@ where string = '{category}';
+                select {number}, id, 0, '{json.dumps(details)}'
+                from rocpd_string@ where string = '{category}';
             insert into rocpd_region@ (nid, pid, tid, start, "end", name_id, event_id)
-                select nid, pid, tid, 152970140000000, 152970190000000, (select id from rocpd_string@ where string = '{name}'), {number}
+                select nid, pid, tid, 152970140000000, 152970190000000,
+                    (select id from rocpd_string@ where string = '{name}'), {number}
                 from rocpd_kernel_dispatch@ limit 1;"""
 
     moved = {"start_address": 4096, "end_address": 12288, "src_agent_id": 0, "dst_agent_id": 2}
@@ -211,7 +213,8 @@ def test_ranges_and_driver_events_as_rocprofv3_stores_them(tmp_path):
 
 
 def test_tables_that_a_script_rebuilt_read_the_same(tmp_path):
-    rebuild = "create table copy as select * from rocpd_{0}@ order by random(); drop table rocpd_{0}@; pragma legacy_alter_table = on; alter table copy rename to rocpd_{0}@;"
+    rebuild = """create table copy as select * from rocpd_{0}@ order by random(); drop table rocpd_{0}@;
+        pragma legacy_alter_table = on; alter table copy rename to rocpd_{0}@;"""
     rebuilt = alter(
         unpack(TRANSPOSE, tmp_path), "".join(map(rebuild.format, ["event", "kernel_dispatch", "region"]))
     )
@@ -229,7 +232,8 @@ def test_what_a_writer_left_in_its_log_is_read(tmp_path):
 
 
 def test_pytorchs_times_are_exact(tmp_path):
-    kernel = '{{"ph": "X", "cat": "{}", "name": "k", "pid": 0, "tid": "stream 7", "ts": {}, "dur": {}, "args": {{"rate": inf}}}}'
+    kernel = """{{"ph": "X", "cat": "{}", "name": "k", "pid": 0, "tid": "stream 7", "ts": {}, "dur": {},
+        "args": {{"rate": inf}}}}"""
     events = [
         kernel.format("kernel", "9007199254740.993", "0.001"),
         kernel.format("Kernel", "9007199254741.997", "1.5e0"),
@@ -320,6 +324,13 @@ def test_ranks_are_one_run_and_two_runs_are_not(tmp_path):
     assert sorted(process["rank"] for process in ranks["processes"]) == [0, 1] and warnings(ranks) == ""
     runs = analyze(BEFORE, AFTER)
     assert "2 separate runs" in warnings(runs) and "idle_gpu" not in str(runs["findings"])
+
+
+def test_ranks_that_differ_only_in_their_number_are_no_copies(tmp_path):
+    trace = json.loads(unpack(KINETO, tmp_path, "rank0.json").read_text())
+    (tmp_path / "rank1.json").write_text(json.dumps({**trace, "distributedInfo": {"rank": 1}}))
+    report = analyze(tmp_path)
+    assert (report["kernels"]["count"], [device["index"] for device in report["devices"]]) == (2 * 79, [0, 1])
 
 
 def test_one_bad_file_among_others_is_named(tmp_path):

@@ -138,3 +138,6 @@ def test_merge_replaces_only_a_profile(tmp_path):
     assert "no profiler wrote it" in fail("merge", BEFORE, "-o", notes) and notes.read_text() == "mine"
     for _ in range(2):
         assert succeed("merge", BEFORE, AFTER, cwd=tmp_path) == "merged.db\n"
+    unpack(TRANSPOSE, tmp_path)
+    succeed("merge", ".", cwd=tmp_path)
+    assert query("select count(*) from kernels", tmp_path / "merged.db") == [(22 + 1004,)]

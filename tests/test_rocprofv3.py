@@ -524,7 +524,7 @@ def test_small_outputs_can_be_left_out_and_the_summary_silenced(rocprofv3, rocm,
 
 def test_a_link_named_rocprofv3(rocm, tmp_path):
     link = tmp_path / "bin" / "rocprofv3"
-    assert [wavetap("shims", link.parent).stdout for _ in range(2)] == [f"{link}\n"] * 2
+    assert [wavetap("shims", link.parent).stdout.splitlines()[0] for _ in range(2)] == [str(link)] * 2
     (tmp_path / "jobs.json").write_text(json.dumps({"jobs": [{}, {}]}))
     script = f"rocprofv3 --kernel-trace -i jobs.json -o out -- {rocm} launches 4"
     result = execute("sh", "-c", script, cwd=tmp_path, env={"PATH": f"{link.parent}:{os.environ['PATH']}"})

@@ -140,7 +140,7 @@ def test_our_rocpd_writes_what_amds_does(both, tmp_path):
     for tool, folder in [(rocpd, "theirs"), (lambda *words, cwd: wavetap("rocpd", *words, cwd=cwd), "ours")]:
         tool("convert", "-i", database, "-f", "csv", "-d", folder, cwd=tmp_path)
         tool("summary", "-i", database, "-f", "csv", "--summary-by-rank", "-d", folder, cwd=tmp_path)
-    # AMD's leaves out the summary of markers, gives their operation for their text, and a stray quote for a free's agent.
+    # AMD's has no summary of markers, their operation for their text, and a stray quote for a free's agent.
     assert [name for name in names(tmp_path / "ours") if "markers" not in name] == names(tmp_path / "theirs")
     for name in names(tmp_path / "theirs"):
         ours, theirs = (rows(tmp_path / folder / name) for folder in ["ours", "theirs"])
@@ -173,7 +173,7 @@ def test_each_of_rocprofv3s_formats_reads_the_same(both):
         )
 
     database, document, tables, folder = (
-        totals(*both[1].glob(pattern)) for pattern in ["*.db", "*_results.json", "*.csv", "."]
+        totals(*both[1].glob(pattern)) for pattern in ["*.db", "*_results.json", "*.csv", "*_*"]
     )
     assert database == document == tables == folder and all(database[0]) and any(database[3])
 

@@ -73,7 +73,7 @@ def alter(database, script):
 
 
 class Program:
-    """Plays a host that queues work on a GPU's streams, and saves it as PyTorch would. Times are microseconds."""
+    """Plays a host that queues work on a GPU, and saves it as PyTorch would. Times are microseconds."""
 
     def __init__(self, prefix="cuda"):
         self.prefix, self.now, self.free, self.events = prefix, 1000, {}, []

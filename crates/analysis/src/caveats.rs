@@ -31,7 +31,8 @@ fn explain(cause: LossCause, count: u64) -> String {
     let (noun, why) = match cause {
         LossCause::BufferFull => (
             "event",
-            "the buffer was full. Raise --buffer-size or trace less; without --lossy, the program waits for room",
+            "the buffer was full. Raise --buffer-size or trace less; without --lossy, the program waits for \
+             room",
         ),
         LossCause::Interrupted => {
             ("event", "a signal handler emitted them while its thread was storing another")
@@ -48,7 +49,8 @@ fn explain(cause: LossCause, count: u64) -> String {
         }
         LossCause::MissingWork => (
             "GPU record",
-            "none came for these launches or copies, as when a process is killed or another profiler takes over",
+            "none came for these launches or copies, as when a process is killed or another profiler takes \
+             over",
         ),
         LossCause::DamagedMemory => ("event", "or more, since the program wrote over wavetap's buffer"),
         LossCause::DamagedJournal => ("event", "their part of the journal is damaged"),
@@ -63,13 +65,14 @@ pub fn notes(catalog: &Catalog) -> Vec<Caveat> {
         catalog.notes.iter().map(|note| Caveat { kind: note.kind, text: note.text.clone() }).collect();
     if let runs @ 2.. = separate_runs(catalog.runs.values()) {
         let text = format!(
-            "This adds up {runs} separate runs. Give one run's files to see it alone, or compare two with `diff`."
+            "This adds up {runs} separate runs. Give one run's files to see it alone, or compare two with \
+             `diff`."
         );
         notes.insert(Caveat { kind: NoteKind::Warning, text });
     }
     if catalog.runs.values().iter().any(|run| run.source.as_ref().is_some_and(|source| source.serialised)) {
-        let text = "Kernels ran one at a time to collect counters, so the gaps between them say nothing of the program. \
-            The counters themselves are not analysed.";
+        let text = "Kernels ran one at a time to collect counters, so the gaps between them say nothing of \
+                    the program. The counters themselves are not analysed.";
         notes.insert(Caveat { kind: NoteKind::Remark, text: text.into() });
     }
     if catalog.runs.values().iter().any(|run| run.intermittent) && !catalog.streams.values().is_empty() {
@@ -99,7 +102,8 @@ pub fn separate_runs(runs: &[Run]) -> usize {
 pub fn left_out(kernels: u64) -> Caveat {
     let kernels = units::counted(kernels, "kernel");
     let text = format!(
-        "The dispatch ids skip {kernels}, so the profile was filtered or trimmed, and its gaps need not be idle time."
+        "The dispatch ids skip {kernels}, so the profile was filtered or trimmed, and its gaps need not be \
+         idle time."
     );
     Caveat { kind: NoteKind::Warning, text }
 }
@@ -117,17 +121,27 @@ pub fn remarks(
     let (used_ns, whole_ns) =
         (report.main_device().map_or(0, DeviceUse::steady_ns), report.recording.duration_ns);
     [
-        is_approximate.then(|| "Busy time is a lower bound: some GPU work was reported long after it ran.".into()),
-        (copies.count > 0 && copies.bytes == 0).then(|| "The profile gives no sizes for its copies, so their rate is unknown.".into()),
-        (is_imported && has_launches && kernels == 0).then(|| "The program launched kernels, but they are not in this profile.".into()),
-        (is_imported && kernels > 0 && report.api.count == 0 && report.recording.has_true_gaps).then(|| "The profile has no API calls, so it cannot say what the host was waiting for.".into()),
+        is_approximate
+            .then(|| "Busy time is a lower bound: some GPU work was reported long after it ran.".into()),
+        (copies.count > 0 && copies.bytes == 0)
+            .then(|| "The profile gives no sizes for its copies, so their rate is unknown.".into()),
+        (is_imported && has_launches && kernels == 0)
+            .then(|| "The program launched kernels, but they are not in this profile.".into()),
+        (is_imported && kernels > 0 && report.api.count == 0 && report.recording.has_true_gaps)
+            .then(|| "The profile has no API calls, so it cannot say what the host was waiting for.".into()),
         (report.recording.has_true_gaps && (1..whole_ns / 10).contains(&used_ns) && is_imported).then(|| {
             let [used, rest] = [used_ns, whole_ns - used_ns].map(units::duration);
-            format!("The findings are about the {used} in which the GPU was in steady use. The other {rest} is start-up and host work before and after.")
+            format!(
+                "The findings are about the {used} in which the GPU was in steady use. The other {rest} is \
+                 start-up and host work before and after."
+            )
         }),
         (unplaced > kernels / 20).then(|| {
             let (count, all) = (units::count(unplaced), units::counted(kernels, "kernel"));
-            format!("{count} of {all} count for no operator or range, as when they were launched before the profile began.")
+            format!(
+                "{count} of {all} count for no operator or range, as when they were launched before the \
+                 profile began."
+            )
         }),
     ]
     .into_iter()

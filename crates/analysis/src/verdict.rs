@@ -20,7 +20,7 @@ impl NextStep {
     pub(crate) fn kernel(short_name: &str) -> NextStep {
         // A short name may join parts that are apart in the whole one.
         let part = short_name.rsplit('<').next().unwrap_or(short_name).trim_end_matches('>');
-        let part: String = part.chars().take_while(|letter| !letter.is_control()).take(60).collect();
+        let part: String = part.chars().take_while(|letter| !letter.is_control()).take(48).collect();
         NextStep::new(
             "query",
             &format!("--kernel {}", shlex::try_quote(&part).unwrap_or_default()),

@@ -35,7 +35,8 @@ fn thread(row: &mut Row, import: &mut Import) -> ThreadId {
 fn calls(database: &Sqlite, import: &mut Import) -> Result<(), Fault> {
     let arguments = if database.has("rocpd_ustring") { "rocpd_ustring" } else { "rocpd_string" };
     let joins = format!(
-        "LEFT JOIN rocpd_string n ON n.id = t.apiName_id LEFT JOIN {arguments} a ON a.id = t.args_id AND n.string = '{MARKER}'"
+        "LEFT JOIN rocpd_string n ON n.id = t.apiName_id LEFT JOIN {arguments} a ON a.id = t.args_id AND \
+         n.string = '{MARKER}'"
     );
     database.rows("rocpd_api", "start end pid tid id n.string a.string", &joins, |mut row| {
         let (span, thread, id, name) =
@@ -53,13 +54,16 @@ fn calls(database: &Sqlite, import: &mut Import) -> Result<(), Fault> {
 
 fn operations(database: &Sqlite, import: &mut Import) -> Result<(), Fault> {
     let mut columns = "start end c.pid c.tid c.id gpuId queueId y.string d.string".to_string();
-    let mut joins = "LEFT JOIN (SELECT op_id, min(api_id) api FROM rocpd_api_ops GROUP BY op_id) link ON link.op_id = t.id
+    let mut joins = "LEFT JOIN (SELECT op_id, min(api_id) api FROM rocpd_api_ops GROUP BY op_id) link ON \
+                     link.op_id = t.id
         LEFT JOIN rocpd_api c ON c.id = link.api LEFT JOIN rocpd_string n ON n.id = c.apiName_id
         LEFT JOIN rocpd_string y ON y.id = t.opType_id LEFT JOIN rocpd_string d ON d.id = t.description_id"
         .to_string();
     if database.has("rocpd_copyapi") && database.has("rocpd_kernelapi") {
-        columns += " m.size m.pinned n.string k.gridX k.gridY k.gridZ k.workgroupX k.workgroupY k.workgroupZ k.groupSegmentSize k.privateSegmentSize";
-        joins += " LEFT JOIN rocpd_copyapi m ON m.api_ptr_id = c.id LEFT JOIN rocpd_kernelapi k ON k.api_ptr_id = c.id";
+        columns += " m.size m.pinned n.string k.gridX k.gridY k.gridZ k.workgroupX k.workgroupY \
+                    k.workgroupZ k.groupSegmentSize k.privateSegmentSize";
+        joins += " LEFT JOIN rocpd_copyapi m ON m.api_ptr_id = c.id LEFT JOIN rocpd_kernelapi k ON \
+                  k.api_ptr_id = c.id";
     }
     database.rows("rocpd_op", &columns, &joins, |mut row| {
         let (span, thread, call) = (row.span(), thread(&mut row, import), row.optional().map(CallId));

@@ -89,10 +89,11 @@ impl Window {
             return Err(Error::Request("the window ends before it starts. Swap --start and --end".into()));
         }
         let span = asked.overlap(extent).ok_or_else(|| {
-            let [from, to] = [extent.start, extent.end].map(|time| units::duration(time.since(catalog.origin())));
+            let [from, to] =
+                [extent.start, extent.end].map(|time| units::duration(time.since(catalog.origin())));
             Error::Request(format!(
-                "the window lies outside the events, which run from {from} to {to}. A bare number is a timestamp, \
-                here from {} to {}; give a time from the start with its unit, as in 1.5s",
+                "the window lies outside the events, which run from {from} to {to}. A bare number is a \
+                 timestamp, here from {} to {}; give a time from the start with its unit, as in 1.5s",
                 extent.start.0, extent.end.0
             ))
         })?;

@@ -63,8 +63,7 @@ impl Run {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub format: String,
-    pub path: String,
-    /// A hash of the events' times.
+    /// A hash of its times, names and owners.
     pub fingerprint: String,
     /// The jobs or identities of the runs that it was converted from, where it tells.
     pub made_from: Vec<String>,

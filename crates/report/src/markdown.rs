@@ -57,7 +57,10 @@ pub fn markdown(report: &Report, options: &Options) -> String {
         let [headline, evidence, cause, change] =
             [headline, evidence, cause, change].map(|text| escape(text));
         let saving = duration(*saving_ns);
-        parts.push(format!("### {rank}. {headline}\n\n- **Evidence:** {evidence}\n- **Cause:** {cause}\n- **Change:** {change}\n- **Could save:** up to {saving}\n"));
+        parts.push(format!(
+            "### {rank}. {headline}\n\n- **Evidence:** {evidence}\n- **Cause:** {cause}\n- **Change:** \
+             {change}\n- **Could save:** up to {saving}\n"
+        ));
     }
     parts.extend(report.findings.is_empty().then(|| format!("{}\n", prose::NO_FINDINGS)));
     // An indented block has no fence that a name could close.

@@ -3,7 +3,7 @@
 use wavetap_analysis::{Finding, Report};
 use wavetap_model::units::duration;
 
-use crate::layout::{abridge, paragraph, printable, table};
+use crate::layout::{WIDTH, abridge, paragraph, printable, table};
 use crate::table::Table;
 use crate::{Options, prose, tables};
 
@@ -59,11 +59,20 @@ fn summary(report: &Report, options: &Options, tables: Vec<String>, whole_findin
         (1..).zip(&report.findings).map(|(rank, found)| finding(rank, found, rank <= whole_findings));
     let verdict =
         [paragraph("", &report.headline)].into_iter().chain(findings).collect::<Vec<_>>().join("\n");
-    // A command must stay on one line to be copied.
-    let next =
-        format!("Next, for {}: {}", report.next.shows, printable(&prose::next_command(report, options)));
-    let ending = [next].into_iter().chain(caveats(report)).collect::<Vec<_>>().join("\n");
+    let ending =
+        [next_step(report, options)].into_iter().chain(caveats(report)).collect::<Vec<_>>().join("\n");
     join([overview(report, options)].into_iter().chain(tables).chain([verdict, ending]))
+}
+
+/// A command must stay on one line to be copied. Where the paths leave no room, a word stands for them.
+fn next_step(report: &Report, options: &Options) -> String {
+    let (lead, command) =
+        (format!("Next, for {}:", report.next.shows), printable(&prose::next_command(report, options)));
+    match command.chars().count() {
+        length if lead.len() + length < WIDTH => format!("{lead} {command}"),
+        length if length + 2 <= WIDTH => format!("{lead}\n  {command}"),
+        _ => format!("{lead}\n  {}", printable(&report.next.command)),
+    }
 }
 
 fn overview(report: &Report, options: &Options) -> String {

@@ -41,8 +41,10 @@ pub fn shorten(demangled: &str) -> String {
     }
     let base_end = base_end.unwrap_or(arguments_end);
     let base = &name[base_start..base_end];
-    // Without an argument list it is no C++ name, and its spaces and colons are its own.
-    if base.is_empty() || arguments_end == name.len() {
+    // Without an identifier and an argument list it is no C++ name, and its spaces and colons are its own.
+    if !base.starts_with(|letter: char| letter.is_alphabetic() || letter == '_')
+        || arguments_end == name.len()
+    {
         return name;
     }
     match operation(&name[base_end..arguments_end]) {
@@ -88,6 +90,8 @@ mod tests {
             ("std::enable_if<!(false), void>::type internal::gemvx::kernel<int, float>(Params)", "kernel"),
             ("sm90_xmma_gemm_f32f32", "sm90_xmma_gemm_f32f32"),
             ("my kernel: part 2", "my kernel: part 2"),
+            ("(kernel 7)", "(kernel 7)"),
+            ("stage 2 (fused)", "stage 2 (fused)"),
         ] {
             assert_eq!(shorten(long), short);
         }

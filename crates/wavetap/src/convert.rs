@@ -19,7 +19,12 @@ pub fn convert(options: &cli::Convert) -> Result<()> {
     }
     let found = Found::search(&options.paths)?;
     let inputs = reading::load(&found, options.window.bounds(), Edges::Keep)?;
-    print_paths(&write(&inputs, &formats, &Style::default(), &found.destination(options.output.as_deref()))?)
+    print_paths(&write(
+        &inputs,
+        &formats,
+        &Style::default(),
+        &found.destination(&inputs, options.output.as_deref()),
+    )?)
 }
 
 pub fn merge(options: &cli::Merge) -> Result<()> {

@@ -12,12 +12,13 @@ use crate::reading;
 use crate::rows::{Layout, Rows};
 use crate::terminal::say;
 
-const KERNEL_RUNS: &str =
-    "SELECT name, pid, stream_id, start, duration, grid_x, grid_y, grid_z, workgroup_x, workgroup_y,
+const KERNEL_RUNS: &str = "SELECT name, pid, stream_id, start, duration, grid_x, grid_y, grid_z, \
+                           workgroup_x, workgroup_y,
     workgroup_z, vgpr_count, lds_size, scratch_size, region FROM kernels ORDER BY start";
-const VIEWS: &str =
-    "SELECT name AS view, (SELECT group_concat(name, ' ') FROM pragma_table_info(listed.name)) AS columns
-    FROM (SELECT name FROM sqlite_temp_master UNION SELECT name FROM sqlite_master WHERE type = 'view') listed
+const VIEWS: &str = "SELECT name AS view, (SELECT group_concat(name, ' ') FROM \
+                     pragma_table_info(listed.name)) AS columns
+    FROM (SELECT name FROM sqlite_temp_master UNION SELECT name FROM sqlite_master WHERE type = 'view') \
+                     listed
     ORDER BY name LIKE 'rocpd%', name";
 
 pub fn query(options: &cli::Query) -> Result<()> {

@@ -19,7 +19,11 @@ pub const PORT: u16 = 9001;
 pub fn view(options: &cli::View) -> Result<()> {
     let found = Found::search(&options.paths)?;
     let server = Server::http((Ipv4Addr::LOCALHOST, options.port)).map_err(|cause| {
-        anyhow!("cannot listen on port {}: {cause}. Stop the other `wavetap view` or trace processor, or give --port", options.port)
+        anyhow!(
+            "cannot listen on port {}: {cause}. Stop the other `wavetap view` or trace processor, or give \
+             --port",
+            options.port
+        )
     })?;
     let trace = trace(&found, options)?;
     // Nothing is left to tidy, and the browser must not inherit blocked signals.
@@ -32,7 +36,8 @@ pub fn view(options: &cli::View) -> Result<()> {
     let link = format!("{ui}/#!/?url=http://127.0.0.1:{port}{path}");
     to_stdout(&format!("{link}\n"))?;
     say(&format!(
-        "Open that link; Ctrl-C stops serving. From another machine, first run: ssh -L {port}:127.0.0.1:{port} THIS_HOST"
+        "Open that link; Ctrl-C stops serving. From another machine, first run: ssh -L \
+         {port}:127.0.0.1:{port} THIS_HOST"
     ));
     if !options.no_browser
         && ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"].iter().any(|name| std::env::var_os(name).is_some())

@@ -232,7 +232,8 @@ fn common_trend(changes: &[Change]) -> Option<f64> {
 fn notes(reports: [&Report; 2], basis: Basis) -> Vec<String> {
     let on_basis = match basis {
         Basis::Total => Some(
-            "The two share no kernel, operator or range, so only their totals compare. Put the same ranges in both programs.",
+            "The two share no kernel, operator or range, so only their totals compare. Put the same ranges \
+             in both programs.",
         ),
         Basis::Kernel => None,
         _ if reports.iter().all(|report| report.kernels.count == 0) => None,
@@ -321,7 +322,8 @@ impl Comparison {
                 .map(|total| (total.b.mean_ns() / total.a.mean_ns() / (1.0 + percent / 100.0) - 1.0) * 100.0);
             let more = if percent > 0.0 { "more" } else { "fewer" };
             return format!(
-                "{overall}, but B has {:.0}% {more} calls of nearly everything; for the same work, GPU time is {gpu:+.0}% and elapsed time {elapsed:+.0}%.",
+                "{overall}, but B has {:.0}% {more} calls of nearly everything; for the same work, GPU time \
+                 is {gpu:+.0}% and elapsed time {elapsed:+.0}%.",
                 percent.abs()
             );
         }

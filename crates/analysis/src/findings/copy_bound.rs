@@ -28,11 +28,20 @@ pub fn find(report: &Report) -> Option<Finding> {
         exposed_ns.saturating_sub(by_pinning) >= whole_ns / 5 && super::is_pattern(worst.count, exposed_ns);
     applies.then(|| Finding {
         kind: "copy_bound",
-        headline: format!("GPU {} only moves data for {} of the time.", device.index, percent(exposed_ns, whole_ns)),
-        evidence: format!("The most is {name}: {} in {}{size}.", counted(worst.count, "transfer"), duration(worst.total_ns)),
+        headline: format!(
+            "GPU {} only moves data for {} of the time.",
+            device.index,
+            percent(exposed_ns, whole_ns)
+        ),
+        evidence: format!(
+            "The most is {name}: {} in {}{size}.",
+            counted(worst.count, "transfer"),
+            duration(worst.total_ns)
+        ),
         cause: super::cause("They come from", place, "No kernel runs beside them."),
         change: if name.contains("host") {
-            "Keep the data on the GPU between uses, send less, or copy ahead on a second stream from pinned memory."
+            "Keep the data on the GPU between uses, send less, or copy ahead on a second stream from pinned \
+             memory."
         } else {
             "Work in place, or join small copies and fills into larger ones."
         }

@@ -39,12 +39,22 @@ pub fn find(report: &Report) -> Option<Finding> {
     (saving_ns >= super::whole_ns(report) / 100 * 15).then(|| Finding {
         kind: "hot_kernel",
         headline: format!("{name} takes {} of all kernel time.", percent(timing.total_ns, all_ns)),
-        evidence: format!("{} of {} on average.{others}", counted(timing.calls, "call"), duration(timing.mean_ns())),
-        cause: kernel.place.describe().map_or("The GPU spends more time in it than in any other.".into(), |place| format!("It is launched by {place}.")),
+        evidence: format!(
+            "{} of {} on average.{others}",
+            counted(timing.calls, "call"),
+            duration(timing.mean_ns())
+        ),
+        cause: kernel
+            .place
+            .describe()
+            .map_or("The GPU spends more time in it than in any other.".into(), |place| {
+                format!("It is launched by {place}.")
+            }),
         change: if kernel.name.starts_with("CUDA graph ") {
             "It is a whole graph. Record its nodes too, to see which kernel in it to tune."
         } else if LIBRARY_KERNELS.iter().any(|part| kernel.name.contains(part)) {
-            "It is a tuned library's kernel, so give it less to do: lower precision, or smaller or better aligned shapes."
+            "It is a tuned library's kernel, so give it less to do: lower precision, or smaller or better \
+             aligned shapes."
         } else if kernel.name.contains("at::native") {
             "Fuse it with its neighbours (torch.compile), or give it less to do."
         } else {

@@ -43,7 +43,8 @@ pub fn find(report: &Report) -> Option<Finding> {
             (0, _) => format!("It spent {idle} in gaps of up to {longest}."),
             (_, false) => format!("It spent {paused} in gaps of 1 ms or more, the longest {longest}."),
             (_, true) => format!(
-                "It spent {paused} in gaps of 1 ms or more, the longest {longest}, and {starved} in shorter ones."
+                "It spent {paused} in gaps of 1 ms or more, the longest {longest}, and {starved} in shorter \
+                 ones."
             ),
         },
         cause: match &host {
@@ -53,15 +54,16 @@ pub fn find(report: &Report) -> Option<Finding> {
             Some((activity, count, time)) => {
                 format!("In {count} of the longest gaps ({}), the host was in {activity}.", duration(*time))
             }
-            None if has_host_events => {
-                "The host was mostly in code that no call or range covers. Put ranges around it to name it."
-                    .into()
-            }
+            None if has_host_events => "The host was mostly in code that no call or range covers. Put \
+                                        ranges around it to name it."
+                .into(),
             None => "The host had queued nothing. Record API calls and ranges too, to see what it was doing."
                 .into(),
         },
         change: if host.as_ref().is_some_and(|(activity, ..)| activity.contains("GraphLaunch")) {
-            "Tracing slows the launch of each node, so time the program bare. If the gaps remain, fuse the graph's kernels.".into()
+            "Tracing slows the launch of each node, so time the program bare. If the gaps remain, fuse the \
+             graph's kernels."
+                .into()
         } else if paused_ns >= starved_ns {
             let remedy = host.and_then(|(activity, ..)| remedy(&activity.to_lowercase()));
             remedy

@@ -21,10 +21,13 @@ pub fn find(report: &Report) -> Option<Finding> {
             worst.place.around(Some(&worst.name))
         ),
         change: if super::is_pytorch(report) {
-            "Let the caching allocator reuse its blocks: drop empty_cache(), keep shapes fixed, and pin buffers once.".into()
+            "Let the caching allocator reuse its blocks: drop empty_cache(), keep shapes fixed, and pin \
+             buffers once."
+                .into()
         } else {
             format!(
-                "Allocate once before the loop and reuse the buffers, or take them from a pool ({}MallocAsync).",
+                "Allocate once before the loop and reuse the buffers, or take them from a pool \
+                 ({}MallocAsync).",
                 super::platform(report).1
             )
         },

@@ -20,13 +20,18 @@ pub fn find(report: &Report) -> Option<Finding> {
         ),
         cause: format!("The costliest is {}.", worst.place.around(Some(&worst.name))),
         change: if super::is_pytorch(report) {
-            "Keep values on the GPU: move .item(), .cpu(), printing and tests of tensors out of the loop, and copy with non_blocking=True.".into()
+            "Keep values on the GPU: move .item(), .cpu(), printing and tests of tensors out of the loop, \
+             and copy with non_blocking=True."
+                .into()
         } else if worst.name.contains("Memcpy") {
             format!(
-                "Unless the host needs the data at once, use {prefix}MemcpyAsync from pinned memory, and wait later."
+                "Unless the host needs the data at once, use {prefix}MemcpyAsync from pinned memory, and \
+                 wait later."
             )
         } else {
-            "Wait only where the host needs a result. Work in one stream is in order already, and events order streams.".into()
+            "Wait only where the host needs a result. Work in one stream is in order already, and events \
+             order streams."
+                .into()
         },
         saving_ns: idle_ns,
         gist: "synchronisation".into(),

@@ -12,17 +12,31 @@ pub fn find(report: &Report) -> Option<Finding> {
     );
     Some(Finding {
         kind: "slow_steps",
-        headline: format!("{} of the {} of \"{}\" took far longer than the rest.", count(steps.slow), counted(steps.count, "turn"), brief(&steps.name)),
-        evidence: format!("The median is {}, and the slowest took {}, {} into the run.", duration(steps.median_ns), duration(worst.duration_ns), duration(worst.start_ns)),
+        headline: format!(
+            "{} of the {} of \"{}\" took far longer than the rest.",
+            count(steps.slow),
+            counted(steps.count, "turn"),
+            brief(&steps.name)
+        ),
+        evidence: format!(
+            "The median is {}, and the slowest took {}, {} into the run.",
+            duration(steps.median_ns),
+            duration(worst.duration_ns),
+            duration(worst.start_ns)
+        ),
         cause: match &worst.culprit {
             Some(culprit) => format!("Its extra time is in {culprit}."),
-            None => "No recorded call, range or kernel has its extra time, so it is host code, such as garbage collection or logging.".into(),
+            None => "No recorded call, range or kernel has its extra time, so it is host code, such as \
+                     garbage collection or logging."
+                .into(),
         },
         change: if worst.on_gpu {
-            "Even out what each turn is given, unless it is meant to do more, as a prefill or an evaluation is."
+            "Even out what each turn is given, unless it is meant to do more, as a prefill or an evaluation \
+             is."
         } else {
             "Do that work less often, or in the background."
-        }.into(),
+        }
+        .into(),
         saving_ns: steps.excess_ns,
         gist: "a few slow steps".into(),
         next: NextStep::new("analyze", &window, "the slowest one alone"),

@@ -29,9 +29,19 @@ pub fn find(report: &Report) -> Option<Finding> {
     Some(Finding {
         kind: KIND,
         headline: format!("{name} spills to {memory} memory."),
-        evidence: format!("Each thread has {} of it{registers}. {others} {} of kernel time.", bytes(kernel.local_bytes.into()), percent(total_ns, report.kernels.total_ns)),
-        cause: super::cause("It is launched by", &kernel.place, "It needs more registers than it has, or indexes a local array by a variable."),
-        change: "Keep fewer values live (smaller tiles, less unrolling), index arrays by constants, or allow more registers with __launch_bounds__.".into(),
+        evidence: format!(
+            "Each thread has {} of it{registers}. {others} {} of kernel time.",
+            bytes(kernel.local_bytes.into()),
+            percent(total_ns, report.kernels.total_ns)
+        ),
+        cause: super::cause(
+            "It is launched by",
+            &kernel.place,
+            "It needs more registers than it has, or indexes a local array by a variable.",
+        ),
+        change: "Keep fewer values live (smaller tiles, less unrolling), index arrays by constants, or \
+                 allow more registers with __launch_bounds__."
+            .into(),
         saving_ns: super::share_of_busy_time(report, total_ns),
         gist: format!("{name}, which spills"),
         next: NextStep::new("analyze", "--kernels", "each kernel's registers and memory"),

@@ -64,8 +64,11 @@ struct Tables {
     amd: Reader,
     categories: HashMap<String, Category>,
     kernels: HashMap<(NameId, [u32; 4]), KnownKernel>,
-    /// Most tables name no process.
-    threads: HashMap<u32, ThreadId>,
+    /// Each with its number. `rocpd convert` puts many recordings in one table, and each counts its calls from the start.
+    guids: HashMap<String, u32>,
+    /// Most tables name no process. These are by the number of the guid, and the first also by tid.
+    threads: HashMap<(u32, u32), ThreadId>,
+    first_processes: HashMap<u32, ProcessId>,
     has_kernels: bool,
     counted: HashSet<(u64, Timestamp)>,
 }
@@ -86,7 +89,11 @@ impl Tables {
             Contents::NoEvents => return Ok(()),
             Contents::Counters if self.has_kernels => return Ok(()),
             _ if columns.end.is_none() || columns.name.or(columns.kind).is_none() => {
-                return Err(Fault::Refused("lacks the column End_Timestamp, or that of the names. Give the file as the profiler wrote it".into()));
+                return Err(Fault::Refused(
+                    "lacks the column End_Timestamp, or that of the names. Give the file as the profiler \
+                     wrote it"
+                        .into(),
+                ));
             }
             _ => {}
         }
@@ -107,7 +114,8 @@ impl Tables {
         self.has_kernels |= contents == Contents::Kernels;
         if long_times >= PROOF_OF_ROUNDING && rounded_times == long_times {
             return Err(Fault::Refused(format!(
-                "has times of only {KEPT_DIGITS} significant digits: a spreadsheet has rounded them. {REMEDY}"
+                "has times of only {KEPT_DIGITS} significant digits: a spreadsheet has rounded them. \
+                 {REMEDY}"
             )));
         }
         unread.map_or(Ok(()), |(line, count)| {
@@ -149,33 +157,40 @@ impl Tables {
         Ok(())
     }
 
-    fn thread(&mut self, pid: Option<u64>, tid: Option<u64>) -> ThreadId {
+    fn guid(&mut self, text: &str) -> u32 {
+        self.guids.get(text).copied().unwrap_or_else(|| {
+            self.import.source.made_from.extend((!text.is_empty()).then(|| text.into()));
+            self.guids.insert(text.into(), self.guids.len() as u32);
+            self.guids[text]
+        })
+    }
+
+    fn thread(&mut self, guid: u32, pid: Option<u64>, tid: Option<u64>) -> ThreadId {
         let (import, tid) = (&mut self.import, tid.filter(|tid| *tid != 0).map(|tid| tid as u32));
-        if let (None, Some(known)) = (pid, tid.and_then(|tid| self.threads.get(&tid))) {
+        if let (None, Some(known)) = (pid, tid.and_then(|tid| self.threads.get(&(guid, tid)))) {
             return *known;
         }
-        let process = match pid {
-            None if import.catalog.processes.get(ProcessId(0)).is_some() => ProcessId(0),
-            pid => import.process(pid.map(|pid| pid as u32).or(tid).unwrap_or(0)),
+        let process = match (pid, self.first_processes.get(&guid)) {
+            (None, Some(first)) => *first,
+            _ => import.process(pid.map(|pid| pid as u32).or(tid).unwrap_or(0)),
         };
+        self.first_processes.entry(guid).or_insert(process);
         let Some(tid) = tid else { return import.main_thread(process) };
         let thread = import.thread(process, tid);
-        self.threads.insert(tid, thread);
+        self.threads.insert((guid, tid), thread);
         thread
     }
 
     fn row(&mut self, contents: Contents, sheet: &Sheet, columns: &Columns, span: Span) -> Result<(), Fault> {
-        let number = |column| sheet.number(column).map(Option::unwrap_or_default);
-        let thread = self.thread(sheet.number(columns.process)?, sheet.number(columns.thread)?);
-        let head = Head {
-            span,
-            origin: Origin { thread, call: reading::call_id(number(columns.correlation)?), scope: None },
-        };
+        let (number, guid) = (
+            |column| sheet.number(column).map(Option::unwrap_or_default),
+            self.guid(&sheet.text(columns.guid)),
+        );
+        let thread = self.thread(guid, sheet.number(columns.process)?, sheet.number(columns.thread)?);
+        let call = reading::call_id(number(columns.correlation)?)
+            .and_then(|call| Import::call_id(ProcessId(guid), call.0));
+        let head = Head { span, origin: Origin { thread, call, scope: None } };
         let (kind, name, import) = (sheet.text(columns.kind), sheet.text(columns.name), &mut self.import);
-        let guid = sheet.text(columns.guid);
-        if !guid.is_empty() && !import.source.made_from.iter().any(|known| *known == guid) {
-            import.source.made_from.push(guid.into());
-        }
         let category = match (contents, self.categories.get(&*kind)) {
             (Contents::Kernels | Contents::Counters, _) => {
                 return self.kernel(contents, sheet, columns, head);

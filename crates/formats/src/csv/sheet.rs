@@ -148,7 +148,8 @@ impl Sheet {
                 Ok(Some(number))
             } else {
                 Err(Fault::Refused(format!(
-                    "has {text} on line {}: a spreadsheet has rounded its numbers, and the lost digits cannot be restored. {REMEDY}",
+                    "has {text} on line {}: a spreadsheet has rounded its numbers, and the lost digits \
+                     cannot be restored. {REMEDY}",
                     self.line()
                 )))
             };

@@ -10,11 +10,13 @@ pub mod number;
 mod sort;
 pub mod sqlite;
 
+use std::hash::{Hash, Hasher};
 use std::io;
 use std::path::Path;
 
 use foldhash::HashMap;
 use wavetap_model::*;
+use xxhash_rust::xxh3::Xxh3;
 
 use self::link::Linker;
 use self::sort::Sorter;
@@ -129,7 +131,8 @@ impl Import {
     pub fn settle(&mut self, path: &Path, outcome: Result<(), Fault>) -> Result<()> {
         match outcome {
             Err(Fault::Broken(cause)) if self.extent.is_some() => self.mark_partial(format!(
-                "{} is cut or damaged ({cause}), so this is a PARTIAL result. Copy it again, or record again.",
+                "{} is cut or damaged ({cause}), so this is a PARTIAL result. Copy it again, or record \
+                 again.",
                 path.display()
             )),
             outcome => outcome.map_err(|fault| fault.into_error(path))?,
@@ -279,8 +282,12 @@ impl Import {
         let Import { catalog, source, run, clock_offset, events, extent, fingerprint, .. } = self;
         let shift =
             |span: Span| Span { start: span.start.plus(clock_offset), end: span.end.plus(clock_offset) };
-        let (window, path_text) = (shift(extent.unwrap_or_default()), path.display().to_string());
-        let source = Some(Source { path: path_text, fingerprint: format!("{fingerprint:016x}"), ..source });
+        let window = shift(extent.unwrap_or_default());
+        let mut hash = Xxh3::with_seed(fingerprint);
+        catalog.names.values().hash(&mut hash);
+        catalog.processes.values().iter().for_each(|process| (process.pid, process.rank).hash(&mut hash));
+        (&run.job, run.rank, &run.host.name).hash(&mut hash);
+        let source = Some(Source { fingerprint: format!("{:016x}", hash.finish()), ..source });
         let command = catalog
             .processes
             .values()

@@ -67,7 +67,8 @@ impl Content {
         } else if head.starts_with(b"NVIDIA Tegra Profiler Report") {
             return Err(Error::refusing(
                 path,
-                "is in Nsight Systems' closed format. Run `nsys export --type sqlite` on it, and give the result",
+                "is in Nsight Systems' closed format. Run `nsys export --type sqlite` on it, and give the \
+                 result",
             ));
         } else if journal::MAGIC.starts_with(&head[..head.len().min(journal::MAGIC.len())]) {
             return Ok(Content { syntax: Syntax::Journal, bytes, is_plain });

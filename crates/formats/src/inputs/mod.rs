@@ -123,11 +123,7 @@ impl Inputs {
         let mut is_conversion = runs.iter().map(|run| {
             let sources =
                 run.as_ref().and_then(|run| run.source.as_ref()).map_or(&[][..], |source| &source.made_from);
-            // A conversion of all that a file holds has that file's identity, and counts once as a copy would.
-            let is_other = |source: &String| {
-                known.contains(source) && run.as_ref().is_some_and(|run| run.identity() != *source)
-            };
-            !sources.is_empty() && sources.iter().all(is_other)
+            !sources.is_empty() && sources.iter().all(|source| known.contains(source))
         });
         self.journals.retain(|_| is_conversion.next() != Some(true));
     }

@@ -9,7 +9,7 @@ use wavetap_model::{Note, NoteKind, units};
 
 use super::name::{Layout, Name};
 use crate::rocpd::package;
-use crate::{Destination, Error, Result, rocpd};
+use crate::{Destination, Error, Inputs, Result, rocpd};
 
 /// Where a folder's earlier recordings go. It is never searched.
 pub const PREVIOUS_FOLDER: &str = "previous";
@@ -88,7 +88,8 @@ impl Found {
             if let Some((first, _)) = others.next() {
                 let others = units::counted(others.count() as u64 + 1, "other profile");
                 let text = format!(
-                    "Only the folder's journals were read, not its {others}, such as {}. Name such a file to read it.",
+                    "Only the folder's journals were read, not its {others}, such as {}. Name such a file \
+                     to read it.",
                     first.display()
                 );
                 self.notes.push(Note { process: None, kind: NoteKind::Remark, text });
@@ -127,38 +128,45 @@ impl Found {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.files().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+        let files = self.profiles.iter().flat_map(|profile| &profile.files);
+        files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
     }
 
-    fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.profiles.iter().flat_map(|profile| &profile.files)
-    }
-
-    /// Fails if writing `output` would replace one of them.
+    /// Fails if writing `output` would replace a file that was named.
     pub fn protect_from(&self, output: &Path) -> Result<()> {
-        let is_input = output.canonicalize().is_ok_and(|output| {
-            self.files().any(|file| file.canonicalize().is_ok_and(|file| file == output))
-        });
-        if is_input {
-            Err(Error::refusing(output, "is one of the inputs. Choose another name for the output"))
-        } else {
-            Ok(())
+        let named = self
+            .profiles
+            .iter()
+            .filter(|profile| profile.found_in.is_none())
+            .flat_map(|profile| &profile.files);
+        match output.canonicalize() {
+            Ok(place) if named.filter_map(|file| file.canonicalize().ok()).any(|file| file == place) => {
+                Err(Error::refusing(output, "is one of the inputs. Choose another name for the output"))
+            }
+            _ => Ok(()),
         }
     }
 
-    /// Where their conversions go: into `folder`, or else beside the first.
-    pub fn destination(&self, folder: Option<&Path>) -> Destination {
-        let first = self.profiles[0].place();
-        let folder = folder.map_or(first.folder, Into::into);
-        let stem = if self.profiles.len() == 1 { first.stem } else { Destination::MERGED_STEM.into() };
+    /// Where the conversions of those among `inputs` go: into `folder`, or else beside the first.
+    pub fn destination(&self, inputs: &Inputs, folder: Option<&Path>) -> Destination {
+        let paths: BTreeSet<_> = inputs.journals.iter().map(|journal| &journal.path).collect();
+        let read: Vec<_> = self
+            .profiles
+            .iter()
+            .filter(|profile| profile.files.iter().any(|file| paths.contains(file)))
+            .collect();
+        let first = read.first().copied().unwrap_or(&self.profiles[0]).place();
+        let stem = if read.len() == 1 { first.stem } else { Destination::MERGED_STEM.into() };
+        let place = Destination { folder: folder.map_or(first.folder, Into::into), stem };
         // AMD's own files have the names that ours would.
-        let would_be_replaced = |profile: &Profile| {
-            let place = profile.place();
+        let would_be_replaced = |profile: &&Profile| {
+            let own = profile.place();
             profile.name.layout.is_amds()
-                && place.stem == stem
-                && place.folder.canonicalize().ok() == folder.canonicalize().ok()
+                && own.stem == place.stem
+                && own.folder.canonicalize().ok() == place.folder.canonicalize().ok()
         };
-        let stem = if self.profiles.iter().any(would_be_replaced) { stem + Name::CONVERTED } else { stem };
-        Destination { folder, stem }
+        let is_taken =
+            read.iter().any(would_be_replaced) || rocpd::is_by_another_tool(&place.file(rocpd::ENDING));
+        if is_taken { Destination { stem: place.stem + Name::CONVERTED, ..place } } else { place }
     }
 }

@@ -101,11 +101,12 @@ impl Reader {
 
     #[inline]
     fn thread(&mut self, record: &Record, import: &mut Import) -> ThreadId {
-        let (current, pid) = (self.process(import), number(record.pid) as u32);
+        let (current, pid, tid) =
+            (self.process(import), number(record.pid) as u32, number(record.tid) as u32);
         let process = match import.catalog.processes[current].pid {
             // Python threads that were running before the profiler started have no ids.
-            _ if pid == 0 => return import.thread(current, u32::MAX),
-            known if known == pid => current,
+            _ if (pid, tid) == (0, 0) => return import.thread(current, u32::MAX),
+            known if known == pid || pid == 0 => current,
             0 => {
                 import.identify(current, pid);
                 current
@@ -113,7 +114,7 @@ impl Reader {
             _ => import.process(pid),
         };
         self.process = Some(process);
-        import.thread(process, number(record.tid) as u32)
+        import.thread(process, tid)
     }
 
     #[inline]
@@ -235,7 +236,11 @@ impl Reader {
             0
         };
         if self.has_python_frames {
-            import.note(NoteKind::Remark, "The profiler traced every Python call (with_stack=True), which slows the host and widens the GPU's gaps.");
+            import.note(
+                NoteKind::Remark,
+                "The profiler traced every Python call (with_stack=True), which slows the host and widens \
+                 the GPU's gaps.",
+            );
         }
     }
 }

@@ -54,7 +54,8 @@ impl Reader<'_> {
 
     fn kernels(&mut self) -> Result<()> {
         let columns = format!(
-            "{HEAD} demangledName? shortName? gridX? gridY? gridZ? blockX? blockY? blockZ? registersPerThread?
+            "{HEAD} demangledName? shortName? gridX? gridY? gridZ? blockX? blockY? blockZ? \
+             registersPerThread?
             staticSharedMemory? dynamicSharedMemory? localMemoryPerThread?"
         );
         self.database.rows("CUPTI_ACTIVITY_KIND_KERNEL", &columns, "", |mut row| {
@@ -69,10 +70,17 @@ impl Reader<'_> {
         // Without these the GPU would seem idle while it runs a graph.
         self.database.rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", &format!("{HEAD} graphId?"), "", |mut row| {
             let (work, [graph]) = (self.head(&mut row), row.small());
-            let (work, name) = (Work { node: Some(GraphNode { graph, node: 0 }), ..work }, self.import.name(&format!("CUDA graph {graph}")));
+            let (work, name) = (
+                Work { node: Some(GraphNode { graph, node: 0 }), ..work },
+                self.import.name(&format!("CUDA graph {graph}")),
+            );
             let (grid, block, resources) = Default::default();
             self.import.add(Event::Kernel(Kernel { work, name, grid, block, resources, dispatch: None }));
-            self.import.note(NoteKind::Remark, "Each run of a CUDA graph counts as one kernel. Record with --cuda-graph-trace=node to see inside it.");
+            self.import.note(
+                NoteKind::Remark,
+                "Each run of a CUDA graph counts as one kernel. Record with --cuda-graph-trace=node to see \
+                 inside it.",
+            );
             Ok(())
         })
     }

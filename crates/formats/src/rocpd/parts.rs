@@ -49,8 +49,8 @@ pub fn parts(database: &Sqlite) -> Result<Vec<Part>> {
         let version = std::array::from_fn(|_| numbers.next().unwrap_or(0));
         if version[0] != NEWEST[0] {
             return Err(Fault::Refused(format!(
-                "has rocpd schema version {text}, and wavetap reads version 3. Update wavetap, or give the CSV files \
-                that `rocpd convert` makes of it"
+                "has rocpd schema version {text}, and wavetap reads version 3. Update wavetap, or give the \
+                 CSV files that `rocpd convert` makes of it"
             )));
         }
         let part = Part { suffix: suffix.into(), tags, version };

@@ -127,7 +127,7 @@ impl Session {
             }
             next = statements.next()?;
             if is_query && next.is_some() {
-                statement.raw_query().count().map_err(explain)?;
+                statement.raw_query().map(|_| Ok(())).count().map_err(explain)?;
             } else if is_query {
                 let columns: Vec<String> = statement.column_names().into_iter().map(String::from).collect();
                 let (mut rows, mut values) = (statement.raw_query(), Vec::new());

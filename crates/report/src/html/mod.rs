@@ -239,6 +239,7 @@ fn table(Table { title, headings, rows }: Table) -> String {
     );
     let scrolls = if rows.len() > VISIBLE_ROWS { " tall" } else { "" };
     format!(
-        "<div class=\"card table{scrolls}\"><table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>\n"
+        "<div class=\"card \
+         table{scrolls}\"><table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>\n"
     )
 }

@@ -7,8 +7,8 @@ use wavetap_formats::Bound;
 
 use super::OutputFormat;
 
-const PATHS: &str = "Profiles, or folders of them: *.wtap, rocpd, rocprofv3's CSV or JSON, PyTorch's JSON, Nsight Systems' \
-    SQLite or *.rpd, plain or with gzip, xz or zstd";
+const PATHS: &str = "Profiles, or folders of them: *.wtap, rocpd, rocprofv3's CSV or JSON, PyTorch's JSON, \
+                     Nsight Systems' SQLite or *.rpd, plain or with gzip, xz or zstd";
 
 #[derive(Args)]
 #[command(next_help_heading = "Time window")]

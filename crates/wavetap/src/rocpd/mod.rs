@@ -133,9 +133,8 @@ fn query(options: &Query) -> Result<()> {
 
 fn convert(options: &Convert) -> Result<()> {
     if options.annotate_args || options.annotate_pmc {
-        say(
-            "--annotate-args and --annotate-pmc have no effect. The views region_args and counters_collection have those values.",
-        );
+        say("--annotate-args and --annotate-pmc have no effect. The views region_args and \
+             counters_collection have those values.");
     }
     let (found, wants) = (options.common.input.find()?, |format| options.output_format.contains(&format));
     // The name may hold folders too.

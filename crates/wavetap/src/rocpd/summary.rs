@@ -65,7 +65,8 @@ fn kinds(session: &Session, options: &Summary) -> Result<Vec<(String, String)>> 
     for (view, name) in VIEWS.into_iter().filter(|(view, _)| is_asked(view) || asked == ["none"]) {
         let of_symbol = |column| {
             format!(
-                "coalesce((SELECT {column} FROM kernel_symbols symbol WHERE (symbol.guid, symbol.id) = (kernels.guid, kernels.kernel_id)), name)"
+                "coalesce((SELECT {column} FROM kernel_symbols symbol WHERE (symbol.guid, symbol.id) = \
+                 (kernels.guid, kernels.kernel_id)), name)"
             )
         };
         let name = match view {
@@ -90,7 +91,8 @@ fn kinds(session: &Session, options: &Summary) -> Result<Vec<(String, String)>> 
     }
     let rows = |categories: Vec<String>| {
         format!(
-            "SELECT guid, pid, {REGION_NAME} AS name, duration FROM regions_and_samples WHERE category IN ({})",
+            "SELECT guid, pid, {REGION_NAME} AS name, duration FROM regions_and_samples WHERE category IN \
+             ({})",
             categories.join(", ")
         )
     };
@@ -106,7 +108,8 @@ fn kinds(session: &Session, options: &Summary) -> Result<Vec<(String, String)>> 
 fn totals(rows: &str, by_rank: bool) -> String {
     let (owner, process, partition) = match by_rank {
         true => (
-            "pid AS ProcessID, (SELECT hostname FROM processes p WHERE (p.guid, p.pid) = (records.guid, records.pid)) AS Hostname,",
+            "pid AS ProcessID, (SELECT hostname FROM processes p WHERE (p.guid, p.pid) = (records.guid, \
+             records.pid)) AS Hostname,",
             "pid, guid,",
             "PARTITION BY pid, guid",
         ),

@@ -123,7 +123,8 @@ impl Sqlite {
             }
             _ if name.ends_with('?') => Ok("NULL".into()),
             _ => Err(Fault::Refused(format!(
-                "has no column {name} in {table}, so its version is one that wavetap does not know. Update wavetap"
+                "has no column {name} in {table}, so its version is one that wavetap does not know. Update \
+                 wavetap"
             ))),
         };
         let columns: Vec<String> = columns.split_whitespace().map(column).collect::<Result<_, _>>()?;

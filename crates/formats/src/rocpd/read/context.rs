@@ -134,7 +134,8 @@ impl<'a> Context<'a> {
     }
 
     fn read_agents(&mut self) -> Result<()> {
-        let columns = "id type extdata absolute_index logical_index type_index name model_name vendor_name product_name";
+        let columns = "id type extdata absolute_index logical_index type_index name model_name vendor_name \
+                       product_name";
         self.rows("info_agent", columns, "ORDER BY id", |context, mut row| {
             let (id, kind, record) = (row.number(), row.text(), row.json());
             let mut record = if record.is_object() { record } else { json!({}) };
@@ -216,8 +217,8 @@ impl<'a> Context<'a> {
         if let Some(kernel) = self.kernels.get(&id) {
             return Ok(*kernel);
         }
-        let columns = "display_name kernel_name kernel_object kernarg_segment_size kernarg_segment_alignment group_segment_size \
-            private_segment_size sgpr_count arch_vgpr_count accum_vgpr_count";
+        let columns = "display_name kernel_name kernel_object kernarg_segment_size kernarg_segment_alignment
+            group_segment_size private_segment_size sgpr_count arch_vgpr_count accum_vgpr_count";
         self.rows("info_kernel_symbol", columns, &format!("WHERE id = {}", id as i64), |context, mut row| {
             let (shown, mangled, descriptor_address) = (row.text(), row.text(), row.number());
             let [argument_bytes, argument_alignment, shared_bytes, local_bytes] = row.small();

@@ -36,7 +36,13 @@ pub fn read(database: &Sqlite, part: &Part, import: &mut Import) -> Result<()> {
     }
     if regions.telemetry > 0 {
         let samples = units::counted(regions.telemetry, "sample");
-        context.import.note(NoteKind::Remark, format!("The database also has {samples} of telemetry or CPU stacks, which only `query` and `merge` read."));
+        context.import.note(
+            NoteKind::Remark,
+            format!(
+                "The database also has {samples} of telemetry or CPU stacks, which only `query` and `merge` \
+                 read."
+            ),
+        );
     }
     Ok(())
 }
@@ -52,7 +58,8 @@ fn graph_node(row: &mut Row, details: &Value) -> Option<GraphNode> {
 
 fn kernels(context: &mut Context) -> Result<()> {
     let columns = format!(
-        "{HEAD} kernel_id region_name_id agent_id queue_id stream_id dispatch_id private_segment_size group_segment_size
+        "{HEAD} kernel_id region_name_id agent_id queue_id stream_id dispatch_id private_segment_size \
+         group_segment_size
         workgroup_size_x workgroup_size_y workgroup_size_z grid_size_x grid_size_y grid_size_z extdata
         graph_exec_id? graph_node_id?"
     );
@@ -98,7 +105,8 @@ fn memory(details: &Value, key: &str) -> Option<Memory> {
 
 fn copies(context: &mut Context) -> Result<()> {
     let columns = format!(
-        "{HEAD} region_name_id name_id src_agent_id dst_agent_id src_address dst_address stream_id size extdata
+        "{HEAD} region_name_id name_id src_agent_id dst_agent_id src_address dst_address stream_id size \
+         extdata
         graph_exec_id? graph_node_id?"
     );
     context.records("memory_copy", &columns, |context, mut row| {
