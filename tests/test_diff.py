@@ -102,3 +102,19 @@ def test_vendors_compare_by_operator(model, calls):
         calls,
         calls,
     )
+
+
+def stepped(path, steps, launches=1, scale=1.0):
+    program = Program()
+    for _ in program.steps(steps):
+        for _ in range(launches):
+            program.model(10_000 * scale)
+    return program.save(path / f"{steps}-{launches}-{scale}.json")
+
+
+@pytest.mark.parametrize(
+    ("steps", "launches", "scale", "status"),
+    [(40, 2, 1, 0), (10, 2, 1, 0), (20, 1, 2, 0), (20, 4, 1, 1), (10, 3, 1, 1), (40, 2, 1.2, 1)],
+)
+def test_the_gate_judges_the_time_of_a_step(tmp_path, steps, launches, scale, status):
+    assert gate(stepped(tmp_path, 20, 2), stepped(tmp_path, steps, launches, scale), 5) == status

@@ -1,5 +1,6 @@
 """Each rule on a made-up program with its fault, and on its repaired twin. tests/gpu has real ones."""
 
+import json
 import shlex
 
 import pytest
@@ -187,3 +188,17 @@ def test_the_next_command_and_markdown_keep_names_as_text(tmp_path):
     assert {
         line.replace("\\|", "").count("|") for line in prose if "DROP" in line and line.startswith("|")
     } == {7, 9}
+
+
+def test_the_rank_that_others_wait_for_is_the_one_explained(tmp_path):
+    for rank, (pause, collective) in enumerate([(0, 20_100), (20_000, 100)]):
+        program = Program()
+        for _ in program.steps():
+            with program.range("load"):
+                program.host(pause)
+            program.model(10_000)
+            program.launch("ncclDevKernel_AllReduce", collective)
+            program.wait()
+        trace = {"traceEvents": program.events, "distributedInfo": {"rank": rank}}
+        (tmp_path / f"{rank}.json").write_text(json.dumps(trace))
+    assert "load" in findings(tmp_path)["idle_gpu"]["cause"]

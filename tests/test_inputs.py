@@ -338,6 +338,7 @@ def test_one_bad_file_among_others_is_named(tmp_path):
     (tmp_path / "rank1_results.db").touch()
     report = analyze(tmp_path)
     assert report["kernels"]["count"] == 11 and "rank1_results.db is empty" in warnings(report)
+    assert not report["recording"]["complete"]
 
 
 def test_converting_never_replaces_the_input(tmp_path):
@@ -360,3 +361,93 @@ def test_no_temporary_file_is_left(tmp_path):
         "query", trace, BEFORE, "--sql", "select count(*) from kernels", env={"TMPDIR": str(temporary)}
     )
     assert os.listdir(temporary) == []
+
+
+@each_format
+@pytest.mark.parametrize("kind", ["rocpd", "csv", "json"])
+def test_a_conversion_under_another_name_counts_once(source, kind, tmp_path):
+    succeed("convert", source, "-f", kind, "-o", tmp_path)
+    expected, report = analyze(source)["kernels"], analyze(tmp_path, source)
+    assert (report["kernels"], "count twice" in warnings(report)) == (expected, False)
+    assert query("select count(*) from kernels", tmp_path, source) == [(expected["count"],)]
+
+
+def test_a_profile_inside_a_merged_one_counts_once(tmp_path):
+    succeed("convert", BEFORE, AFTER, "-f", "csv", "-o", tmp_path)
+    assert analyze(tmp_path, BEFORE)["kernels"]["count"] == analyze(BEFORE, AFTER)["kernels"]["count"] == 22
+
+
+def test_profiles_that_overlap_in_part_are_named(tmp_path):
+    succeed("convert", GEMM, "--end", "99.9%", "-o", tmp_path / "early")
+    succeed("convert", GEMM, "--start", "70%", "-o", tmp_path / "late")
+    assert "share some events" in warnings(analyze(tmp_path))
+
+
+def test_a_file_that_only_shares_a_name_hides_no_profile(tmp_path):
+    unpack(BEFORE, tmp_path, "run_results.db")
+    (tmp_path / "run.json").write_text('{"layers": 3}')
+    assert analyze(tmp_path)["kernels"]["count"] == 11
+    unpack(KINETO, tmp_path, "run.pt.trace.json")
+    assert analyze(tmp_path)["kernels"]["count"] == 11 + 79
+
+
+def test_a_poorer_file_stands_in_for_a_broken_one(tmp_path):
+    table = unpack(GEMM, tmp_path, "run_kernel_trace.csv")
+    (tmp_path / "run_kernel_trace.csv.gz").write_bytes(gzip.compress(table.read_bytes()))
+    (tmp_path / "run_results.db").write_bytes(lzma.decompress(BEFORE.read_bytes())[:9000])
+    report = analyze(tmp_path)
+    assert report["kernels"] == analyze(table)["kernels"] and "run_results.db" in warnings(report)
+
+
+def test_linked_folders_are_searched(tmp_path):
+    unpack(BEFORE, tmp_path / "store")
+    (folder := tmp_path / "job").mkdir()
+    for name, target in [("rank0", "../store"), ("loop", "."), ("gone", "nowhere")]:
+        (folder / name).symlink_to(target)
+    assert analyze(folder)["kernels"]["count"] == 11
+
+
+@pytest.mark.parametrize(("kind", "name"), [("rocpd", "results.db"), ("csv", "kernel_trace.csv")])
+def test_a_users_own_file_with_an_exports_name_is_kept(tmp_path, kind, name):
+    trace, own = unpack(KINETO, tmp_path, "run.json"), tmp_path / f"run_{name}"
+    own.write_text("step,loss\n1,0.5\n")
+    assert "no profiler wrote it" in fail("convert", trace, "-f", kind)
+    assert own.read_text() == "step,loss\n1,0.5\n"
+
+
+def test_merging_replaces_no_other_recording(tmp_path):
+    content = (other := unpack(TRANSPOSE, tmp_path)).read_bytes()
+    assert "holds another recording" in fail("merge", BEFORE, AFTER, "-o", other)
+    assert other.read_bytes() == content
+
+
+def test_a_time_that_the_tool_did_not_get_is_left_out(tmp_path):
+    script = 'update rocpd_kernel_dispatch@ set start = 0, "end" = 0 where rowid = (select min(rowid) from rocpd_kernel_dispatch@)'
+    report = analyze(alter(unpack(BEFORE, tmp_path), script))
+    assert (report["kernels"]["count"], "Left out 1 record" in warnings(report)) == (10, True)
+    assert report["recording"]["duration_ns"] <= analyze(BEFORE)["recording"]["duration_ns"]
+
+
+def test_a_name_with_bare_quotes_spoils_only_its_record(tmp_path):
+    program = Program()
+    with program.range("load QUOTED"):
+        program.host(5)
+    program.model(100)
+    trace = program.save(tmp_path / "trace.json")
+    trace.write_text(trace.read_text().replace("QUOTED", '"a.txt"'))
+    report = analyze(trace)
+    assert (report["kernels"]["count"], "Left out 1 record" in warnings(report)) == (10, True)
+
+
+def test_another_tools_chrome_trace_is_no_silent_zero(tmp_path):
+    program = Program()
+    program.add("", "fusion.1", 5, 5)
+    assert "not of PyTorch's profiler" in fail("analyze", program.save(tmp_path / "trace.json"))
+
+
+def test_nsight_sessions_of_two_days_are_two_runs(tmp_path):
+    later = unpack(NSIGHT, tmp_path)
+    with closing(sqlite3.connect(later)) as database:
+        database.executescript("""update TARGET_INFO_SESSION_START_TIME set utcEpochNs = utcEpochNs + 86400000000000;
+            update CUPTI_ACTIVITY_KIND_KERNEL set "end" = "end" + 1""")
+    assert "2 separate runs" in warnings(analyze(NSIGHT, later))

@@ -271,7 +271,9 @@ fn describe(catalog: &Catalog, latest_event: Timestamp, window: Option<Span>) ->
         delay_ns: first.window.start.since(first.started),
         intermittent,
         exit: failure.or(first.exit),
-        complete: runs.iter().all(|run| run.ended.is_some()) && !sources().any(|source| source.partial),
+        complete: !catalog.lacks_input
+            && runs.iter().all(|run| run.ended.is_some())
+            && !sources().any(|source| source.partial),
         formats: formats.into_iter().map(Into::into).collect(),
         origin_ns: origin.0,
         window_ns: window.map(|window| [window.start, window.end].map(|time| time.since(origin))),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wavetap_model::{CallClass, Catalog, LossCause, NoteKind, Run, units};
+use wavetap_model::{CallClass, Catalog, LossCause, NoteKind, Run, Span, units};
 
 use crate::{Caveat, DeviceUse, LossTotal, Lost, Report};
 
@@ -88,12 +88,17 @@ pub fn separate_runs(runs: &[Run]) -> usize {
     let jobs: BTreeSet<_> = runs.iter().filter(|run| run.source.is_none()).map(|run| &run.job).collect();
     let mut imported: Vec<_> =
         runs.iter().filter_map(|run| Some((&run.source.as_ref()?.format, run))).collect();
-    imported.sort_by_key(|(_, run)| run.started);
+    // Where each profile counts from its own start, only the date tells them apart.
+    let span = |run: &Run| match run.started_unix_ns {
+        0 => run.window,
+        date => Span::new(date, date.saturating_add(run.window.nanoseconds())),
+    };
+    imported.sort_by_key(|(_, run)| span(run).start);
     let (mut turns, mut by_format) = (BTreeMap::new(), BTreeMap::new());
     for (format, run) in imported.into_iter().filter(|(_, run)| run.window.nanoseconds() > 0) {
-        let (count, end) = turns.entry((format, &run.host.name, run.rank)).or_insert((1, run.window.end));
-        *count += usize::from(run.started > *end);
-        *end = run.window.end.max(*end);
+        let (count, end) = turns.entry((format, &run.host.name, run.rank)).or_insert((1, span(run).end));
+        *count += usize::from(span(run).start > *end);
+        *end = span(run).end.max(*end);
         by_format.entry(format).and_modify(|most: &mut usize| *most = (*most).max(*count)).or_insert(1);
     }
     (jobs.len() + by_format.values().sum::<usize>()).max(1)

@@ -49,13 +49,33 @@ impl Destination {
 
     /// Whether the folder's entry of this name is an export. A program may well have its own `app_results.json`.
     pub fn has_export(&self, name: &str) -> bool {
-        match name.strip_prefix(&self.stem).and_then(|rest| rest.strip_prefix('_')) {
+        match self.ending_of(name) {
             Some(rocpd::ENDING | perfetto::ENDING | otf2::ANCHOR) => true,
             Some(otf2::DEFINITIONS | otf2::FOLDER) => self.file(otf2::ANCHOR).exists(),
             Some(ending @ (json::ENDING | config::ENDING)) => starts_with(&self.file(ending), json::ROOT_KEY),
             Some(ending) => csv::has_ending(ending),
             None => false,
         }
+    }
+
+    /// An export's name is enough to move a file aside, but not to overwrite it.
+    fn may_replace(&self, name: &str) -> bool {
+        let file = self.folder.join(name);
+        let has_content = match self.ending_of(name) {
+            Some(rocpd::ENDING) => rocpd::parts_at(&file).is_some(),
+            Some(otf2::ANCHOR | otf2::DEFINITIONS | otf2::FOLDER) => {
+                starts_with(&self.file(otf2::ANCHOR), "OTF2")
+            }
+            Some(ending) if csv::has_ending(ending) => {
+                csv::FIRST_HEADINGS.iter().any(|first| starts_with(&file, first))
+            }
+            _ => true,
+        };
+        (has_content && self.has_export(name)) || starts_with(&file, summary::TITLE)
+    }
+
+    fn ending_of<'a>(&self, name: &'a str) -> Option<&'a str> {
+        name.strip_prefix(&self.stem)?.strip_prefix('_')
     }
 }
 
@@ -164,10 +184,8 @@ impl Output {
         };
         let names: io::Result<BTreeSet<String>> = names();
         let names = names.map_err(Error::writing(&shown))?;
-        let is_foreign = |name: &&String| {
-            let path = destination.folder.join(name);
-            path.exists() && !destination.has_export(name) && !starts_with(&path, summary::TITLE)
-        };
+        let is_foreign =
+            |name: &&String| destination.folder.join(name).exists() && !destination.may_replace(name);
         if let Some(name) = names.iter().find(is_foreign) {
             return Err(Error::Occupied(destination.folder.join(name)));
         }

@@ -51,6 +51,7 @@ impl Recording {
             match recording.add(path, input) {
                 Err(error @ (Error::Empty(_) | Error::DamagedStart(_) | Error::NotProfile(_))) => {
                     recording.warn(format!("Left out: {error}."));
+                    recording.catalog.lacks_input = true;
                     first_failure.get_or_insert(error);
                 }
                 outcome => outcome?,
@@ -86,8 +87,9 @@ impl Recording {
         &self.catalog
     }
 
-    pub(crate) fn set_context(&mut self, notes: &[Note], window: Option<Window>) {
+    pub(crate) fn set_context(&mut self, notes: &[Note], lacks_input: bool, window: Option<Window>) {
         self.catalog.notes.extend_from_slice(notes);
+        self.catalog.lacks_input |= lacks_input;
         self.window = window;
     }
 

@@ -81,7 +81,7 @@ fn operations(database: &Sqlite, import: &mut Import) -> Result<(), Fault> {
         } else if kind.starts_with("Fill") || kind.starts_with("Memset") {
             Event::Fill(Fill { work, bytes })
         } else if ["KernelExecution", "Task"].contains(&&*kind)
-            || (kind.is_empty() && !description.is_empty())
+            || !(description.is_empty() || kind.contains("Barrier") || kind.contains("Marker"))
         {
             let (counts_threads, grid, block) =
                 (row.text().contains("ExtModuleLaunch"), row.small::<3>(), row.small::<3>());

@@ -15,6 +15,8 @@ pub struct Catalog {
     pub scopes: IdList<ScopeId, Scope>,
     pub losses: Vec<Loss>,
     pub notes: Vec<Note>,
+    /// A profile that belongs to it could not be read.
+    pub lacks_input: bool,
 }
 
 /// An id was used before its definition.

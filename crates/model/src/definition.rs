@@ -65,8 +65,8 @@ pub struct Source {
     pub format: String,
     /// A hash of its times, names and owners.
     pub fingerprint: String,
-    /// The jobs or identities of the runs that it was converted from, where it tells.
-    pub made_from: Vec<String>,
+    /// A tool may have made it from another profile.
+    pub derived: bool,
     /// The file is cut or damaged.
     pub partial: bool,
     /// Kernels ran one at a time to collect counters, so the gaps between them are the profiler's.

@@ -82,6 +82,10 @@ fn sides(comparison: &Comparison, paths: [&str; 2]) -> [String; 2] {
 fn gate(comparison: &Comparison) -> Option<String> {
     let gate = comparison.gate.as_ref()?;
     Some(match gate.passed {
+        true if gate.host_percent > gate.percent => format!(
+            "PASSED: nothing is more than {}% slower on the GPU, or {}% on the host.",
+            gate.percent, gate.host_percent
+        ),
         true => format!("PASSED: nothing is more than {}% slower.", gate.percent),
         false => format!("FAILED at {}%: {}.", gate.percent, gate.failures.join("; ")),
     })

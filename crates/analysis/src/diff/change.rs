@@ -71,6 +71,8 @@ pub struct Change {
     pub percent: Option<f64>,
     pub noise_percent: Option<f64>,
     pub verdict: Verdict,
+    #[serde(skip)]
+    floor: f64,
 }
 
 impl Change {
@@ -95,7 +97,7 @@ impl Change {
             [shift, noise].map(|part| is_paired.then_some((part * 1e4).round() / 100.0));
         let delta_ns = (i128::from(b.total_ns) - i128::from(a.total_ns))
             .clamp(-i128::from(i64::MAX), i64::MAX.into()) as i64;
-        Change { short_name: name.clone(), name, a, b, delta_ns, percent, noise_percent, verdict }
+        Change { short_name: name.clone(), name, a, b, delta_ns, percent, noise_percent, verdict, floor }
     }
 
     pub(super) fn between(
@@ -110,6 +112,17 @@ impl Change {
             pairs.into_iter().map(|(a, b, name)| Change::new(name, a, b, floor)).collect();
         changes.sort_by_key(|change| Reverse(change.delta_ns.unsigned_abs()));
         changes
+    }
+
+    /// As if B had done as much as A, where it did `work` times that.
+    pub(super) fn for_same_work(&self, work: f64) -> Change {
+        let b = Measure {
+            total_ns: (self.b.total_ns as f64 / work) as u64,
+            variance: self.b.variance / work.powi(2),
+            ..self.b
+        };
+        let name = if work == 1.0 { self.name.clone() } else { format!("{} for the same work", self.name) };
+        Change::new(name, self.a, b, self.floor)
     }
 
     pub(super) fn calls_percent(&self) -> Option<f64> {

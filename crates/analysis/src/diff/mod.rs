@@ -1,6 +1,7 @@
 //! What changed from one report to another. The fields are the keys of `diff --json`.
 
 mod change;
+mod gate;
 
 use std::collections::BTreeMap;
 
@@ -8,16 +9,13 @@ use serde::Serialize;
 use wavetap_model::units::{brief, duration};
 
 pub use self::change::{Change, Measure, Verdict};
+pub use self::gate::Gate;
 use crate::place::family;
-use crate::{Report, Timing};
+use crate::{DeviceUse, Report, Timing};
 
 /// Two runs of one program differ by this much in any case: on the GPU, and on the host.
 const GPU_FLOOR: f64 = 0.03;
 const HOST_FLOOR: f64 = 0.10;
-/// Beside a GPU, the host's times vary so much from run to run that only a larger change fails the gate.
-const GATED_HOST_PERCENT: f64 = 25.0;
-/// What has less of the time cannot fail the gate alone.
-const GATED_SHARE: u64 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,13 +34,6 @@ pub struct Side {
     pub duration_ns: u64,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Gate {
-    pub percent: f64,
-    pub passed: bool,
-    pub failures: Vec<String>,
-}
-
 /// Lists have the largest change first.
 #[derive(Debug, Serialize)]
 pub struct Comparison {
@@ -53,7 +44,7 @@ pub struct Comparison {
     pub headline: String,
     /// The time of all kernels, copies and memsets, as one call.
     pub gpu_time: Change,
-    /// From the main GPU's first work to its last, start-up aside.
+    /// From a GPU's first work to its last, start-up aside; the longest of those that share the work.
     pub elapsed: Change,
     /// By how much nearly all kernels' calls changed, if they did, as when B has more steps.
     pub calls_percent: Option<f64>,
@@ -156,7 +147,14 @@ fn range_gpu_time(report: &Report) -> Measures {
 }
 
 fn elapsed(report: &Report) -> Measure {
-    let total_ns = report.main_device().map_or(report.recording.duration_ns, |device| device.steady_ns());
+    let least_ns = report.main_device().map_or(0, |device| device.busy_ns / 2);
+    let total_ns = report
+        .devices
+        .iter()
+        .filter(|device| device.busy_ns >= least_ns)
+        .map(DeviceUse::steady_ns)
+        .max()
+        .unwrap_or(report.recording.duration_ns);
     Measure { calls: 1, total_ns, variance: 0.0 }
 }
 
@@ -191,15 +189,19 @@ pub fn compare(a: &Report, b: &Report, fail_over: Option<f64>) -> Comparison {
         _ if has_pairs(&kernels) => Basis::Kernel,
         _ => Basis::Total,
     };
+    let gpu_time = Change::new("GPU time".into(), gpu_time(a), gpu_time(b), gpu_floor);
+    let steps = step_ratio(&range_gpu_time, &gpu_time);
+    let trend = common_trend(if basis == Basis::Kernel { &kernels } else { &operators });
     let mut comparison = Comparison {
         schema: 1,
         a: side(a),
         b: side(b),
         basis,
         headline: String::new(),
-        gpu_time: Change::new("GPU time".into(), gpu_time(a), gpu_time(b), gpu_floor),
+        gpu_time,
         elapsed: Change::new("Elapsed time".into(), elapsed(a), elapsed(b), host_floor),
-        calls_percent: common_trend(if basis == Basis::Kernel { &kernels } else { &operators }),
+        // More kernels in as many steps are a change, not more work.
+        calls_percent: trend.filter(|_| steps != Some(1.0)),
         kernels: if basis == Basis::Kernel { kernels } else { Vec::new() },
         copies: list(copies, gpu_floor),
         operators,
@@ -213,8 +215,16 @@ pub fn compare(a: &Report, b: &Report, fail_over: Option<f64>) -> Comparison {
         .iter_mut()
         .for_each(|kernel| kernel.short_name = wavetap_symbols::shorten(&kernel.name));
     comparison.headline = comparison.describe();
-    comparison.gate = fail_over.map(|percent| comparison.judge(percent, [a, b]));
+    comparison.gate = fail_over.map(|percent| Gate::judge(&comparison, percent, steps, [a, b]));
     comparison
+}
+
+/// B's steps over A's, where a repeated range launches nearly all GPU work in both.
+fn step_ratio(ranges: &[Change], all: &Change) -> Option<f64> {
+    let covers = |range: Measure, all: Measure| range.calls > 1 && range.total_ns >= all.total_ns / 5 * 4;
+    let steps = ranges.iter().filter(|range| covers(range.a, all.a) && covers(range.b, all.b));
+    // A range inside a step may be called more often because of the change itself.
+    steps.min_by_key(|range| range.a.calls).map(|range| range.b.calls as f64 / range.a.calls as f64)
 }
 
 /// The change in calls that most of the time shares, over several names.
@@ -338,39 +348,5 @@ impl Comparison {
             }
             _ => format!("{overall}."),
         }
-    }
-
-    fn judge(&self, percent: f64, reports: [&Report; 2]) -> Gate {
-        let (gpu_ns, elapsed_ns) = (self.gpu_time.b.total_ns, self.elapsed.b.total_ns);
-        let on_gpu = [&self.kernels, &self.copies, &self.operators, &self.range_gpu_time]
-            .into_iter()
-            .flatten()
-            .chain([&self.gpu_time]);
-        // A thread that waits less in one range waits more in another, so they count only if the whole grew.
-        let on_host = self
-            .ranges
-            .iter()
-            .filter(|_| self.elapsed.delta_ns > 0 || gpu_ns == 0)
-            .chain((gpu_ns > 0).then_some(&self.elapsed));
-        let host_percent = if gpu_ns > 0 { percent.max(GATED_HOST_PERCENT) } else { percent };
-        let all = on_gpu
-            .map(|change| (change, gpu_ns, percent))
-            .chain(on_host.map(|change| (change, elapsed_ns, host_percent)));
-        let regressed = all.filter(|(change, whole_ns, limit)| {
-            change.b.total_ns >= whole_ns / GATED_SHARE
-                && change.verdict == Verdict::Slower
-                && change.percent > Some(*limit)
-        });
-        let mut failures: Vec<_> = regressed
-            .map(|(change, ..)| format!("{} {}", brief(&change.short_name), change.describe()))
-            .collect();
-        if reports.iter().any(|report| !report.recording.complete) {
-            failures.push("a profile is cut or damaged, so it proves nothing".into());
-        } else if (self.gpu_time.a.total_ns == 0) != (gpu_ns == 0)
-            || (gpu_ns == 0 && self.basis == Basis::Total)
-        {
-            failures.push("a profile has no GPU work to compare".into());
-        }
-        Gate { percent, passed: failures.is_empty(), failures }
     }
 }

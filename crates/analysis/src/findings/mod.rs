@@ -36,8 +36,10 @@ const RULES: [fn(&Report) -> Option<Finding>; 12] = [
 /// Largest saving first.
 pub fn find(report: &Report) -> Vec<Finding> {
     let mut findings: Vec<_> = RULES.iter().filter_map(|rule| rule(report)).collect();
-    // Spills are judged by their share of kernel time, as AMD's tools report them however idle the GPU is.
-    findings.retain(|found| is_worthwhile(found, report) || found.kind == spills::KIND);
+    // AMD's tools report spills however idle the GPU is.
+    findings.retain(|found| {
+        is_worthwhile(found, report) || (found.kind == spills::KIND && spills::are_users_own(report))
+    });
     findings.sort_by_key(|finding| Reverse(finding.saving_ns));
     findings
 }

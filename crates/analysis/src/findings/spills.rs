@@ -1,18 +1,23 @@
 use wavetap_model::units::{brief, bytes, counted, percent};
 
-use crate::{Finding, NextStep, Report, WorkClass};
+use crate::{Finding, KernelTotal, NextStep, Report, WorkClass};
 
 pub const KIND: &str = "spills";
 
+const LIBRARIES: [&str; 6] = ["at::native", "cutlass", "fmha", "cudnn", "Cijk_", "ck::"];
+
+fn spilling_kernels(report: &Report) -> impl Iterator<Item = &KernelTotal> {
+    let kernels = report.kernels.by_name.iter();
+    kernels.filter(|kernel| kernel.hot && kernel.local_bytes > 0 && kernel.class == WorkClass::Compute)
+}
+
+pub fn are_users_own(report: &Report) -> bool {
+    spilling_kernels(report).any(|kernel| !LIBRARIES.iter().any(|library| kernel.name.contains(library)))
+}
+
 /// A hot kernel uses scratch memory, which NVIDIA calls local.
 pub fn find(report: &Report) -> Option<Finding> {
-    let spilling = || {
-        report
-            .kernels
-            .by_name
-            .iter()
-            .filter(|kernel| kernel.hot && kernel.local_bytes > 0 && kernel.class == WorkClass::Compute)
-    };
+    let spilling = || spilling_kernels(report);
     let (kernel, total_ns) =
         (spilling().next()?, spilling().fold(0, |sum, kernel| kernel.timing.total_ns.saturating_add(sum)));
     let (name, memory) =

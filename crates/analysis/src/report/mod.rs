@@ -53,9 +53,13 @@ impl Report {
         self.functions.by_name.truncate(count);
     }
 
-    /// The device that did the most work; another may only have been touched at the start and the end.
+    /// The most idle of the devices that share the work. The others may look busy only because they wait for it in
+    /// a collective, and one with little work may only have been touched at the start and the end.
     pub fn main_device(&self) -> Option<&DeviceUse> {
-        self.devices.iter().rev().max_by_key(|device| device.busy_ns)
+        let work_ns = |device: &DeviceUse| device.busy_ns - device.exposed_communication_ns;
+        let most = self.devices.iter().map(work_ns).max()?;
+        let sharing = self.devices.iter().rev().filter(|device| work_ns(device) >= most / 2);
+        sharing.max_by_key(|device| (device.steady_ns().saturating_sub(device.busy_ns), device.busy_ns))
     }
 
     /// The user's own, without the operators that came as markers.
@@ -74,7 +78,7 @@ pub struct RecordingInfo {
     /// Recording was off for parts of the window.
     pub intermittent: bool,
     pub exit: Option<Exit>,
-    /// False if a journal was cut short.
+    /// False if a profile was cut short or left out.
     pub complete: bool,
     /// Of the profiles, each once.
     pub formats: Vec<String>,

@@ -90,7 +90,10 @@ impl Reader {
     pub fn define_agent(&mut self, import: &mut Import, id: u64, record: &Value) -> Option<DeviceId> {
         let devices = &mut import.catalog.devices;
         let device = agents::device_of(record, &self.host).map(|device| {
-            let same = devices.iter().find(|(_, other)| other.is_same(&device)).map(|(id, _)| id);
+            let same = devices
+                .iter()
+                .find(|(_, other)| other.is_same(&device) || **other == device)
+                .map(|(id, _)| id);
             same.unwrap_or_else(|| devices.push(device))
         });
         self.agents.insert(id, device);

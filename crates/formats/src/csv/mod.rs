@@ -19,6 +19,9 @@ use crate::output::{Members, Writer};
 use crate::{Destination, Style};
 
 pub const AGENTS: &str = "agent_info.csv";
+/// As the tables of rocprofv3 and rocpd start.
+pub const FIRST_HEADINGS: [&str; 5] =
+    [r#""Kind","#, r#""Domain","#, r#""Name","Calls""#, r#""Node_Id","#, r#""Guid","#];
 const DOMAIN_STATS: &str = "domain_stats.csv";
 /// AMD's GPUs give LDS out in blocks of this size.
 const LDS_BLOCK_BYTES: u64 = 512;

@@ -48,6 +48,7 @@ fn read_all(files: Vec<(&Path, Result<Content>)>) -> Result<Journal> {
     };
     let mut tables = Tables::default();
     tables.import.source.format = "rocprofv3 CSV".into();
+    tables.import.source.derived = true;
     // rocprofv3 names the folder after the host.
     tables.amd.host = crate::Destination::beside(main).folder.to_string_lossy().into();
     for (contents, path, sheet) in sheets {
@@ -159,7 +160,6 @@ impl Tables {
 
     fn guid(&mut self, text: &str) -> u32 {
         self.guids.get(text).copied().unwrap_or_else(|| {
-            self.import.source.made_from.extend((!text.is_empty()).then(|| text.into()));
             self.guids.insert(text.into(), self.guids.len() as u32);
             self.guids[text]
         })

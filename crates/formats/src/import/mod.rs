@@ -24,6 +24,9 @@ use crate::inputs::Journal;
 use crate::journal::JournalWriter;
 use crate::{Error, Result};
 
+const MAX_DOUBTFUL: usize = 1 << 16;
+const LONG_AFTER_NS: u64 = 60_000_000_000;
+
 /// Why a reader stopped.
 #[derive(Debug)]
 pub enum Fault {
@@ -115,6 +118,8 @@ pub struct Import {
     functions: IdList<NameId, Option<(Api, CallClass)>>,
     untied_calls: u64,
     events: Sorter,
+    /// Those that start at zero, which may be the profile's start or a time that its tool did not get.
+    doubtful: Vec<Event>,
     extent: Option<Span>,
     fingerprint: u64,
 }
@@ -130,7 +135,7 @@ impl Import {
     /// Damage is only a warning, once there are events to show.
     pub fn settle(&mut self, path: &Path, outcome: Result<(), Fault>) -> Result<()> {
         match outcome {
-            Err(Fault::Broken(cause)) if self.extent.is_some() => self.mark_partial(format!(
+            Err(Fault::Broken(cause)) if self.extent().is_some() => self.mark_partial(format!(
                 "{} is cut or damaged ({cause}), so this is a PARTIAL result. Copy it again, or record \
                  again.",
                 path.display()
@@ -241,18 +246,38 @@ impl Import {
 
     /// From the first event so far to the last.
     pub fn extent(&self) -> Option<Span> {
-        self.extent
+        self.extent.or(self.doubtful.first().map(Event::span))
     }
 
     #[inline]
     pub fn add(&mut self, event: Event) {
         let span = event.span();
-        // Tools give zero for a time that they did not get, and SQLite's integers are signed.
-        let is_unset = span.start.0 == 0 && span.end.0 > 1 << 40 && event.work().is_some();
-        if span.end < span.start || span.end.0 > i64::MAX as u64 || is_unset {
+        // SQLite's integers are signed.
+        if span.end < span.start || span.end.0 > i64::MAX as u64 {
             self.malformed += 1;
-            return;
+        } else if span.start.0 > 0 {
+            self.keep(event);
+        } else if self.doubtful.len() < MAX_DOUBTFUL {
+            self.doubtful.push(event);
+        } else {
+            self.malformed += 1;
         }
+    }
+
+    /// Zero is no real time if all else came long after it.
+    fn judge_doubtful(&mut self) {
+        let doubtful = std::mem::take(&mut self.doubtful);
+        match self.extent {
+            Some(rest) if rest.start.0 > LONG_AFTER_NS.max(rest.nanoseconds().saturating_mul(100)) => {
+                self.malformed += doubtful.len() as u64
+            }
+            _ => doubtful.into_iter().for_each(|event| self.keep(event)),
+        }
+    }
+
+    #[inline]
+    fn keep(&mut self, event: Event) {
+        let span = event.span();
         self.extent = Some(self.extent.map_or(span, |extent| extent.cover(span)));
         let hash =
             u128::from(span.start.0 ^ 0x9e37_79b9_7f4a_7c15) * u128::from(span.end.0 ^ 0xbf58_476d_1ce4_e5b9);
@@ -271,6 +296,8 @@ impl Import {
     }
 
     pub fn finish(mut self, path: &Path) -> Result<Journal> {
+        self.judge_doubtful();
+        self.settle(path, Ok(()))?;
         if self.extent.is_none() {
             let text = format!(
                 "{} holds no kernels, copies, calls or ranges. Check what the profiler was told to trace.",

@@ -2,8 +2,10 @@
 
 pub mod content;
 mod name;
+mod repeats;
 mod search;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
@@ -16,7 +18,7 @@ use std::thread;
 use wavetap_model::{Note, NoteKind, Run};
 
 use self::content::{Content, Syntax};
-use self::name::Layout;
+use self::name::{Layout, Name};
 pub use self::search::{Found, PREVIOUS_FOLDER, Profile};
 use crate::ahead::ReadAhead;
 use crate::import::json::JsonStream;
@@ -68,6 +70,7 @@ pub(crate) enum Loaded {
 pub struct Inputs {
     pub(crate) journals: Vec<Journal>,
     pub(crate) notes: Vec<Note>,
+    lacks_input: bool,
     window: Option<Window>,
 }
 
@@ -86,11 +89,9 @@ impl Inputs {
         let (mut inputs, mut databases) =
             (Inputs { notes: found.notes.clone(), ..Inputs::default() }, Vec::new());
         let mut failures = Vec::new();
-        for (profile, outcome) in found
-            .profiles
-            .iter()
-            .zip(in_parallel(&found.profiles, |profile| load(profile, progress, keep_rocpd)))
-        {
+        let outcomes = in_parallel(&found.profiles, |profile| load_or_spare(profile, progress, keep_rocpd));
+        for (profile, (outcome, replaced)) in found.profiles.iter().zip(outcomes) {
+            inputs.notes.extend(replaced.into_iter().map(left_out));
             let may_be_anything =
                 profile.found_in.is_some() && matches!(profile.name.layout, Layout::Other | Layout::Document);
             match outcome {
@@ -108,28 +109,41 @@ impl Inputs {
                 .next()
                 .unwrap_or(Error::NoRecording(folder.unwrap_or_default())));
         }
-        let warning =
-            |error| Note { process: None, kind: NoteKind::Warning, text: format!("Left out: {error}.") };
-        inputs.notes.extend(failures.into_iter().map(warning));
-        inputs.drop_conversions();
+        inputs.lacks_input = !failures.is_empty();
+        inputs.notes.extend(failures.into_iter().map(left_out));
+        inputs.drop_repeats(&mut databases);
         Ok((inputs, databases))
     }
 
-    /// Leaves out what was converted from other inputs.
-    fn drop_conversions(&mut self) {
-        let runs: Vec<_> = self.journals.iter().map(Journal::run).collect();
-        let known: foldhash::HashSet<_> =
-            runs.iter().flatten().flat_map(|run| [run.identity(), run.job.clone()]).collect();
-        let mut is_conversion = runs.iter().map(|run| {
-            let sources =
-                run.as_ref().and_then(|run| run.source.as_ref()).map_or(&[][..], |source| &source.made_from);
-            !sources.is_empty() && sources.iter().all(|source| known.contains(source))
+    /// Leaves out what was converted from other inputs, or into them.
+    fn drop_repeats(&mut self, databases: &mut Vec<Sqlite>) {
+        let is_derived = |journal: &Journal| journal.run().as_ref().is_some_and(repeats::is_derived);
+        let is_ours =
+            |database| rocpd::parts(database).is_ok_and(|parts| parts.iter().any(|part| part.is_ours()));
+        if self.journals.len() + databases.len() < 2
+            || !(self.journals.iter().any(is_derived) || databases.iter().any(is_ours))
+        {
+            return;
+        }
+        let parts: Vec<_> =
+            databases.iter().map(|database| read_rocpd(database).unwrap_or_default()).collect();
+        // The richest come first, and a database that is kept whole before all.
+        let mut order = Vec::from_iter(0..self.journals.len());
+        order.sort_by_cached_key(|&index| {
+            let journal = &self.journals[index];
+            (is_derived(journal), Name::of(&journal.path).layout)
         });
-        self.journals.retain(|_| is_conversion.next() != Some(true));
-    }
-
-    pub(crate) fn identities(&self) -> Vec<String> {
-        self.journals.iter().filter_map(Journal::run).map(|run| run.identity()).collect()
+        let all: Vec<_> =
+            parts.iter().flatten().chain(order.iter().map(|&index| &self.journals[index])).collect();
+        let (repeats, notes) = repeats::find(&all);
+        let (mut repeats, mut counts) = (repeats.into_iter(), parts.iter().map(Vec::len));
+        databases.retain(|_| {
+            let own = Vec::from_iter(repeats.by_ref().take(counts.next().unwrap_or(0)));
+            own.is_empty() || own.contains(&false)
+        });
+        let kept: BTreeSet<_> = order.into_iter().filter(|_| repeats.next() == Some(false)).collect();
+        self.journals = kept.into_iter().map(|index| self.journals[index].clone()).collect();
+        self.notes.extend(notes);
     }
 
     /// Narrows what `open` gives, if there is a bound.
@@ -148,7 +162,7 @@ impl Inputs {
         let mut recording = Recording::from_readers(
             self.journals.iter().map(|journal| Ok((journal.path.as_path(), journal.open()?))),
         )?;
-        recording.set_context(&self.notes, self.window);
+        recording.set_context(&self.notes, self.lacks_input, self.window);
         Ok(recording)
     }
 
@@ -179,6 +193,30 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> R + Sync) -> V
     results.into_iter().map(|(_, result)| result).collect()
 }
 
+fn left_out(error: Error) -> Note {
+    Note { process: None, kind: NoteKind::Warning, text: format!("Left out: {error}.") }
+}
+
+/// Also gives the errors of the files for which a spare stands in.
+fn load_or_spare(
+    profile: &Profile,
+    progress: &Arc<AtomicU64>,
+    keep_rocpd: bool,
+) -> (Result<Loaded>, Vec<Error>) {
+    match (load(profile, progress, keep_rocpd), &profile.spare) {
+        (Err(error), Some(spare)) => match load_or_spare(spare, progress, keep_rocpd) {
+            (Err(_), _) => (Err(error), Vec::new()),
+            (loaded, others) => (loaded, [error].into_iter().chain(others).collect()),
+        },
+        (outcome, _) => (outcome, Vec::new()),
+    }
+}
+
+fn read_rocpd(database: &Sqlite) -> Result<Vec<Journal>> {
+    let read = |part| Import::run(&database.path, |import| rocpd::read(database, part, import));
+    rocpd::parts(database)?.iter().map(read).collect()
+}
+
 fn load(profile: &Profile, progress: &Arc<AtomicU64>, keep_rocpd: bool) -> Result<Loaded> {
     let path = profile.path();
     if profile.name.layout == Layout::Table {
@@ -199,13 +237,10 @@ fn load(profile: &Profile, progress: &Arc<AtomicU64>, keep_rocpd: bool) -> Resul
                 vec![Import::run(path, |import| rpd::read(&database, import))?]
             } else if database.has("StringIds") {
                 vec![Import::run(path, |import| nsight::read(&database, import))?]
+            } else if keep_rocpd {
+                return rocpd::parts(&database).map(|_| Loaded::Rocpd(database.into()));
             } else {
-                let parts = rocpd::parts(&database)?;
-                if keep_rocpd {
-                    return Ok(Loaded::Rocpd(database.into()));
-                }
-                let read = |part| Import::run(path, |import| rocpd::read(&database, part, import));
-                parts.iter().map(read).collect::<Result<_>>()?
+                read_rocpd(&database)?
             }
         }
         Syntax::Json => vec![Import::run(path, |import| {
@@ -234,8 +269,12 @@ fn read_json(mut stream: JsonStream, import: &mut Import) -> Result<(), Fault> {
             key => kineto.member(stream, key, import),
         })
     };
+    let is_foreign = kineto.is_foreign();
     kineto.finish(import);
     match outcome {
+        _ if is_foreign && import.extent().is_none() => Err(Fault::Refused(
+            "is a Chrome trace, but not of PyTorch's profiler: it has no operators, calls or kernels that wavetap knows. Open it in Perfetto, or record with `wavetap run`".into(),
+        )),
         // Any array would pass for a trace with no events.
         _ if is_bare && import.extent().is_none() => Err(Fault::Unknown),
         _ if import.source.format.is_empty() => Err(Fault::Unknown),

@@ -46,15 +46,19 @@ fn strip<'a>(name: &'a str, ending: &str) -> Option<&'a str> {
     rest.eq_ignore_ascii_case(ending).then_some(stem)
 }
 
+/// Without the ending of its compression.
+pub fn plain_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    [".gz", ".xz", ".zst", ".zstd"].iter().find_map(|ending| strip(&name, ending)).unwrap_or(&name).into()
+}
+
 impl Name {
     /// Ends the stem of a conversion that would otherwise replace its input.
     pub const CONVERTED: &str = "_converted";
 
     pub fn of(path: &Path) -> Name {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let name =
-            [".gz", ".xz", ".zst", ".zstd"].iter().find_map(|ending| strip(&name, ending)).unwrap_or(&name);
-        let (base, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+        let name = plain_name(path);
+        let (base, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
         let (results, trace) = (strip(base, "_results"), strip(base, ".pt.trace"));
         let (stem, layout) = match extension.to_ascii_lowercase().as_str() {
             journal::EXTENSION => (base, Layout::Journal),

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use walkdir::WalkDir;
 use wavetap_model::{Note, NoteKind, units};
 
-use super::name::{Layout, Name};
+use super::name::{Layout, Name, plain_name};
 use crate::rocpd::package;
 use crate::{Destination, Error, Inputs, Result, rocpd};
 
@@ -21,11 +21,33 @@ pub struct Profile {
     pub(super) name: Name,
     /// It was only found in this folder, where it need not be a profile.
     pub(super) found_in: Option<PathBuf>,
+    /// The same run in a poorer format, for when this one cannot be read.
+    pub(super) spare: Option<Box<Profile>>,
 }
 
 impl Profile {
     pub fn path(&self) -> &Path {
         &self.files[0]
+    }
+
+    fn with_spares(&self) -> impl Iterator<Item = &Profile> {
+        std::iter::successors(Some(self), |profile| profile.spare.as_deref())
+    }
+
+    /// Joins the CSV files of one run, and ranks its other files.
+    fn absorb(&mut self, mut other: Profile) {
+        if other.name.layout < self.name.layout {
+            std::mem::swap(self, &mut other);
+        }
+        if self.name.layout == Layout::Table {
+            let is_new =
+                |file: &&PathBuf| self.files.iter().all(|known| plain_name(known) != plain_name(file));
+            self.files.extend(Vec::from_iter(other.files.iter().filter(is_new).cloned()));
+        } else if let Some(spare) = &mut self.spare {
+            spare.absorb(other);
+        } else {
+            self.spare = Some(other.into());
+        }
     }
 
     fn place(&self) -> Destination {
@@ -61,6 +83,7 @@ impl Found {
             name: Name::of(&file),
             files: vec![file],
             found_in: found_in.map(Into::into),
+            spare: None,
         });
     }
 
@@ -70,17 +93,36 @@ impl Found {
             entry.depth() == 0
                 || !(name == PREVIOUS_FOLDER || name.starts_with(".wavetap-") || name.starts_with("._"))
         };
-        let mut files = Vec::new();
-        for entry in WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_searched) {
-            let path = entry.map_err(|error| Error::reading(folder)(error.into()))?.into_path();
-            let layout = Name::of(&path).layout;
-            files.extend((layout != Layout::Unknown && path.is_file()).then_some((path, layout)));
+        let list = |follows_links| -> Result<Vec<_>> {
+            let mut files = Vec::new();
+            for entry in WalkDir::new(folder)
+                .follow_links(follows_links)
+                .sort_by_file_name()
+                .into_iter()
+                .filter_entry(is_searched)
+            {
+                let path = match entry {
+                    // A link that leads nowhere, or back. Any other failure has shown in the first search.
+                    Err(_) if follows_links => continue,
+                    entry => entry.map_err(|error| Error::reading(folder)(error.into()))?.into_path(),
+                };
+                let layout = Name::of(&path).layout;
+                files.extend((layout != Layout::Unknown && path.is_file()).then_some((path, layout)));
+            }
+            Ok(files)
+        };
+        let has_journal =
+            |files: &[(PathBuf, Layout)]| files.iter().any(|(_, layout)| *layout == Layout::Journal);
+        let mut files = list(false)?;
+        // A link in a recording's folder is the program's, and may lead to all its data.
+        if !has_journal(&files) {
+            files = list(true)?;
         }
         if files.is_empty() {
             return Err(Error::NoRecording(folder.into()));
         }
         // The rest of a recording's folder was made from its journals, or by the program that they record.
-        if files.iter().any(|(_, layout)| *layout == Layout::Journal) {
+        if has_journal(&files) {
             let mut others = files.iter().filter(|(path, layout)| match layout {
                 Layout::Database => rocpd::is_by_another_tool(path),
                 layout => *layout == Layout::Original,
@@ -100,28 +142,22 @@ impl Found {
         Ok(())
     }
 
-    /// Joins the CSV files of one run, and leaves out what only repeats a richer file of the same name.
+    /// A journal and AMD's files of one name are one run.
     fn group(&mut self) {
-        let mut seen = BTreeSet::new();
-        self.profiles
-            .retain(|profile| seen.insert(profile.path().canonicalize().unwrap_or(profile.path().into())));
-        let mut richest: HashMap<Destination, Layout> = HashMap::default();
-        for profile in
-            self.profiles.iter().filter(|profile| profile.path().metadata().is_ok_and(|file| file.len() > 0))
-        {
-            let layout = richest.entry(profile.place()).or_insert(profile.name.layout);
-            *layout = profile.name.layout.min(*layout);
-        }
-        let mut sets: HashMap<Destination, usize> = HashMap::default();
+        let (mut seen, mut runs) = (BTreeSet::new(), HashMap::default());
         for profile in std::mem::take(&mut self.profiles) {
-            let (place, layout) = (profile.place(), profile.name.layout);
-            if layout.is_amds() && richest.get(&place).is_some_and(|richest| *richest < layout) {
+            if !seen.insert(profile.path().canonicalize().unwrap_or(profile.path().into())) {
                 continue;
             }
-            let next = self.profiles.len();
-            let at = if layout == Layout::Table { *sets.entry(place).or_insert(next) } else { next };
-            match self.profiles.get_mut(at) {
-                Some(set) => set.files.extend(profile.files),
+            let (next, layout) = (self.profiles.len(), profile.name.layout);
+            let has_kin = layout.is_amds() || layout == Layout::Journal;
+            let at = if has_kin { *runs.entry(profile.place()).or_insert(next) } else { next };
+            // `a.db` and `a_results.db` may well be two runs.
+            let is_rival = |run: &Profile| {
+                layout != Layout::Table && run.with_spares().any(|known| known.name.layout == layout)
+            };
+            match self.profiles.get_mut(at).filter(|run| !is_rival(run)) {
+                Some(run) => run.absorb(profile),
                 None => self.profiles.push(profile),
             }
         }
@@ -137,6 +173,7 @@ impl Found {
         let named = self
             .profiles
             .iter()
+            .flat_map(Profile::with_spares)
             .filter(|profile| profile.found_in.is_none())
             .flat_map(|profile| &profile.files);
         match output.canonicalize() {
@@ -153,6 +190,7 @@ impl Found {
         let read: Vec<_> = self
             .profiles
             .iter()
+            .flat_map(Profile::with_spares)
             .filter(|profile| profile.files.iter().any(|file| paths.contains(file)))
             .collect();
         let first = read.first().copied().unwrap_or(&self.profiles[0]).place();

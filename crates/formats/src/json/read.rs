@@ -45,6 +45,7 @@ struct Part<'a> {
 
 pub fn read(stream: &mut JsonStream, import: &mut Import) -> Result<()> {
     import.source.format = "rocprofv3 JSON".into();
+    import.source.derived = true;
     stream.array(|stream| {
         let (amd, kinds, markers, symbols, kernels, counted, has_kernels) = Default::default();
         Part {

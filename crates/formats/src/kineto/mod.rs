@@ -25,6 +25,8 @@ pub struct Reader {
     thread_names: Vec<([u32; 2], String)>,
     process_names: HashMap<u32, String>,
     domains: Option<[NameId; 2]>,
+    has_unknown_events: bool,
+    processes_interleave: bool,
 }
 
 impl Reader {
@@ -80,8 +82,14 @@ impl Reader {
                 let fill = Fill { work: self.work(record, span, import), bytes: self.bytes(record) };
                 import.add(Event::Fill(fill));
             }
-            _ => {}
+            // The profiler's own span is there even if nothing was traced.
+            category => self.has_unknown_events |= category != b"Trace",
         }
+    }
+
+    /// With no events read, this tells another tool's trace from an empty one.
+    pub fn is_foreign(&self) -> bool {
+        self.has_unknown_events
     }
 
     fn metadata(&mut self, record: &Record) {
@@ -113,6 +121,7 @@ impl Reader {
             }
             _ => import.process(pid),
         };
+        self.processes_interleave |= process < current;
         self.process = Some(process);
         import.thread(process, tid)
     }
@@ -235,6 +244,12 @@ impl Reader {
         } else {
             0
         };
+        if self.processes_interleave && !import.catalog.streams.values().is_empty() {
+            import.note(
+                NoteKind::Warning,
+                "The records of several processes are mixed in one trace, so GPU work may be credited to the wrong one. Give each process's own file.",
+            );
+        }
         if self.has_python_frames {
             import.note(
                 NoteKind::Remark,

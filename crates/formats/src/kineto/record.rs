@@ -12,6 +12,7 @@ pub struct Records;
 
 impl Shape for Records {
     type Item<'a> = Record<'a>;
+    const FIRST_KEYS: &[&[u8]] = &[br#""ph""#, br#""name""#];
 
     /// Complete events and metadata. A third of the others are arrows, which correlation ids tell better.
     #[inline]

@@ -82,6 +82,7 @@ impl Reader<'_> {
 
     /// Names what the events have used. The file lists every process of the machine.
     fn describe(&mut self) -> Result<()> {
+        let first_event = self.import.extent().unwrap_or_default().start;
         let (database, Import { catalog, run, .. }) = (self.database, &mut *self.import);
         let capture = database.settings("META_DATA_CAPTURE", "name value")?;
         let arguments = (0..).map_while(|number| capture.get(&format!("PROCESS_0:ARGUMENT_{number}")));
@@ -92,6 +93,10 @@ impl Reader<'_> {
             .get("Hostname")
             .unwrap_or_default()
             .into();
+        database.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs?", "", |mut row| {
+            run.started_unix_ns = row.optional().map_or(0, |session| session.saturating_add(first_event.0));
+            Ok(())
+        })?;
         database.rows("PROCESSES", "pid name", "", |mut row| {
             let [pid] = row.small();
             catalog

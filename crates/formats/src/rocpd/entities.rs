@@ -8,7 +8,7 @@ use rusqlite::{Result, params};
 use serde_json::{Map, Value, json};
 use wavetap_model::*;
 
-use super::parts::{LOST_TAG, NOTE_KINDS_TAG, NOTES_TAG, SOURCES_TAG};
+use super::parts::{LOST_TAG, NOTE_KINDS_TAG, NOTES_TAG};
 use super::schema::Rows;
 use super::{modules, paging};
 use crate::amd::{self, Label, Translator};
@@ -145,15 +145,9 @@ impl Entities {
             catalog.losses.iter().filter(|loss| is_ours(loss.process)).map(|loss| loss.events).sum();
         let notes = catalog.notes.iter().filter(|note| is_ours(note.process));
         let (notes, kinds): (Vec<_>, Vec<_>) = notes.map(|note| (&note.text, note.kind)).unzip();
-        let sources: Vec<_> = catalog.runs.values().iter().map(Run::identity).collect();
-        [
-            (LOST_TAG, json!(lost)),
-            (NOTES_TAG, json!(notes)),
-            (NOTE_KINDS_TAG, json!(kinds)),
-            (SOURCES_TAG, json!(sources)),
-        ]
-        .into_iter()
-        .try_for_each(|(tag, value)| rows.add("metadata", "tag, value", (tag, value.to_string())))
+        [(LOST_TAG, json!(lost)), (NOTES_TAG, json!(notes)), (NOTE_KINDS_TAG, json!(kinds))]
+            .into_iter()
+            .try_for_each(|(tag, value)| rows.add("metadata", "tag, value", (tag, value.to_string())))
     }
 
     fn save_hosts_and_processes(&self, rows: &Rows, catalog: &Catalog, members: &Members) -> Result<()> {

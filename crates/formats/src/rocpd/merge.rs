@@ -9,7 +9,7 @@ use rusqlite::{Connection, OpenFlags};
 use wavetap_model::NoteKind;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::parts::{Part, SOURCES_TAG, parts};
+use super::parts::{Part, parts, parts_at};
 use super::schema::DATA_VIEWS;
 use super::{ENDING, FAST_DRAFT};
 use crate::import::sqlite::{Sqlite, quoted};
@@ -21,13 +21,6 @@ const MAX_UNION_TERMS: usize = 400;
 /// Each profile as a database, and warnings of what is missing from them.
 pub(super) fn databases(found: &Found, progress: &Arc<AtomicU64>) -> Result<(Vec<Sqlite>, Vec<String>)> {
     let (inputs, mut databases) = Inputs::load_keeping(found, progress, true)?;
-    let identities = inputs.identities();
-    let is_conversion = |part: &Part| {
-        let sources: Vec<String> =
-            serde_json::from_str(part.tags.get(SOURCES_TAG).unwrap_or_default()).unwrap_or_default();
-        !sources.is_empty() && sources.iter().all(|source| identities.contains(source))
-    };
-    databases.retain(|database| !parts(database).is_ok_and(|parts| parts.iter().all(is_conversion)));
     let (mut recording, scratch) = (inputs.open()?, Scratch::temporary()?);
     if !inputs.journals.is_empty() {
         let place = Destination { folder: scratch.path().into(), stem: "converted".into() };
@@ -46,14 +39,27 @@ pub(super) fn databases(found: &Found, progress: &Arc<AtomicU64>) -> Result<(Vec
 /// Gives warnings of what is missing from it.
 pub fn merge(found: &Found, output: &Path, progress: &Arc<AtomicU64>) -> Result<Vec<String>> {
     found.protect_from(output)?;
-    if output.metadata().is_ok_and(|file| file.len() > 0)
-        && Sqlite::open_plain(output, output, None).and_then(|old| parts(&old)).is_err()
-    {
-        return Err(Error::Occupied(output.into()));
-    }
+    let old = match output.metadata() {
+        Ok(file) if file.len() > 0 => parts_at(output).ok_or_else(|| Error::Occupied(output.into()))?,
+        _ => Vec::new(),
+    };
     let (databases, warnings) = databases(found, progress)?;
+    if let [only] = &old[..]
+        && !only.is_ours()
+        && !databases.iter().flat_map(parts).flatten().any(|part| part.suffix == only.suffix)
+    {
+        return Err(Error::refusing(
+            output,
+            "holds another recording. Move it, or choose another name with -o",
+        ));
+    }
     Scratch::publish(output, |draft| write(&databases, draft, output))?;
     Ok(warnings)
+}
+
+/// SQLite folds a plain subquery into the joins around it, and then tries every pair of its tables, with no index.
+pub(super) fn unflattened(select: &str) -> String {
+    format!("{select} LIMIT -1")
 }
 
 struct Merger {
@@ -206,6 +212,7 @@ impl Merger {
                 if tables.len() > MAX_UNION_TERMS { format!("SELECT * FROM ({union})") } else { union }
             };
             let sql = Vec::from_iter(unions.map(nested)).join(" UNION ALL ");
+            let sql = if tables.len() > 1 { unflattened(&sql) } else { sql };
             self.connection.execute(&format!("CREATE VIEW {} AS {sql}", quoted(view)), [])?;
         }
         Ok(())

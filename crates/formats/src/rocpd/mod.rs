@@ -14,7 +14,7 @@ mod session;
 mod write;
 
 pub use merge::merge;
-pub(crate) use parts::{is_by_another_tool, parts};
+pub(crate) use parts::{is_by_another_tool, parts, parts_at};
 pub(crate) use read::read;
 pub use session::{Filter, Session};
 pub(crate) use write::{Database, FAST_DRAFT};

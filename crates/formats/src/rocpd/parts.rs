@@ -1,5 +1,7 @@
 //! The recordings in a database. A merged one has a set of tables for each.
 
+use std::path::Path;
+
 use crate::import::Fault;
 use crate::import::sqlite::{Settings, Sqlite};
 use crate::{Error, Result};
@@ -8,7 +10,6 @@ const METADATA: &str = "rocpd_metadata";
 pub const LOST_TAG: &str = "wavetap_lost_events";
 pub const NOTES_TAG: &str = "wavetap_notes";
 pub const NOTE_KINDS_TAG: &str = "wavetap_note_kinds";
-pub const SOURCES_TAG: &str = "wavetap_sources";
 /// The last whose tables are known.
 const NEWEST: [u32; 3] = [3, 0, 4];
 
@@ -34,6 +35,10 @@ impl Part {
     /// Its suffix is 32 hex digits, where rocprofv3's is a UUID.
     pub fn is_by_rocprof_sys(&self) -> bool {
         self.suffix.matches('_').count() == 1
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.tags.get(LOST_TAG).is_some()
     }
 
     pub fn is_newer_than_known(&self) -> bool {
@@ -74,7 +79,11 @@ pub fn parts(database: &Sqlite) -> Result<Vec<Part>> {
     if parts.is_empty() { Err(Error::NotProfile(database.path.clone())) } else { Ok(parts) }
 }
 
-pub fn is_by_another_tool(path: &std::path::Path) -> bool {
-    let parts = Sqlite::open_plain(path, path, None).and_then(|database| parts(&database));
-    parts.is_ok_and(|parts| parts.iter().all(|part| part.tags.get(LOST_TAG).is_none()))
+/// `None` unless the file is a rocpd database.
+pub fn parts_at(path: &Path) -> Option<Vec<Part>> {
+    parts(&Sqlite::open_plain(path, path, None).ok()?).ok()
+}
+
+pub fn is_by_another_tool(path: &Path) -> bool {
+    parts_at(path).is_some_and(|parts| !parts.iter().any(Part::is_ours))
 }

@@ -10,10 +10,13 @@ use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 use serde_json::Value;
 
-use super::merge::{data_views, databases, write};
+use super::merge::{data_views, databases, unflattened, write};
 use super::parts::parts;
 use crate::import::sqlite::{Sqlite, quoted};
 use crate::{Edges, Error, Found, Result, Scratch, Window};
+
+/// Users join these with each other.
+const JOINED_VIEWS: [&str; 4] = ["kernels", "regions", "memory_copies", "memory_allocations"];
 
 type Function = fn(f64) -> f64;
 
@@ -97,15 +100,20 @@ impl Session {
             .filter_map(|table| parts.iter().find_map(|part| table.strip_suffix(&part.suffix)));
         for view in std::collections::BTreeSet::from_iter(stored.filter(|view| view.starts_with("rocpd_"))) {
             let conditions = conditions(view, &database.columns(view)?, filter);
-            if !conditions.is_empty() {
-                let (view, conditions) = (quoted(view), conditions.join(" AND "));
-                connection.execute(
-                    &format!("CREATE TEMP VIEW {view} AS SELECT * FROM main.{view} WHERE {conditions}"),
-                    [],
-                )?;
+            if !conditions.is_empty() || parts.len() > 1 {
+                let conditions = if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") };
+                let select = format!("SELECT * FROM main.{} WHERE {conditions}", quoted(view));
+                let select = if parts.len() > 1 { unflattened(&select) } else { select };
+                connection.execute(&format!("CREATE TEMP VIEW {} AS {select}", quoted(view)), [])?;
             }
         }
-        for view in views.values() {
+        for (name, view) in views {
+            let view = match view.split_once("AS").filter(|_| JOINED_VIEWS.contains(&&*name)) {
+                Some((head, select)) => {
+                    format!("{head}AS {}", unflattened(&format!("SELECT * FROM ({select}\n)")))
+                }
+                None => view,
+            };
             connection.execute(&format!("CREATE TEMP VIEW {view}"), [])?;
         }
         Ok(Session { database, warnings })

@@ -14,6 +14,8 @@ const FIRST_HALF: usize = 4;
 
 pub trait Shape {
     type Item<'a>: Deserialize<'a> + Send;
+    /// An item starts with one of these, so reading can go on after one that is not valid.
+    const FIRST_KEYS: &[&[u8]] = &[];
 
     fn is_wanted(item: &Self::Item<'_>) -> bool;
 }
@@ -40,7 +42,7 @@ fn parse_run<'a, S: Shape>(bytes: &'a [u8], end: usize, mut take: impl FnMut(S::
 }
 
 /// From the brace on, if a comma and a brace come next.
-fn next_object(bytes: &[u8]) -> Option<&[u8]> {
+pub fn next_object(bytes: &[u8]) -> Option<&[u8]> {
     Some(bytes.trim_ascii_start().strip_prefix(b",")?.trim_ascii_start())
         .filter(|rest| rest.starts_with(b"{"))
 }

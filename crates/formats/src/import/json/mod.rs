@@ -17,6 +17,7 @@ const READ_BYTES: usize = if cfg!(test) { 512 } else { 1 << 20 };
 /// No number or keyword is longer, so the end of the buffer never cuts one that stands alone.
 const LOOKAHEAD_BYTES: usize = if cfg!(test) { 32 } else { 4096 };
 const MAX_VALUE_BYTES: usize = 64 << 20;
+const MAX_SPOILT_BYTES: usize = 16 << 10;
 /// Below this depth, a value that is skipped is parsed whole.
 const WALKED_DEPTH: u32 = 3;
 
@@ -126,15 +127,32 @@ impl JsonStream {
             if halved_at.replace(stream.passed) != Some(stream.passed) {
                 stream.at += halves::parse_most::<S>(&stream.buffer[stream.at..], &mut take);
             }
-            *malformed += u64::from(!stream.take(|bytes| {
+            let outcome = stream.take(|bytes| {
                 parse(bytes, |item| {
                     if S::is_wanted(&item) {
                         take(&item)
                     }
                 })
-            })?);
+            });
+            let is_sound =
+                outcome.or_else(|fault| stream.skip_to_item(S::FIRST_KEYS).map(|()| false).ok_or(fault))?;
+            *malformed += u64::from(!is_sound);
             Ok(())
         })
+    }
+
+    /// Kineto has left quotes in names unescaped, which spoils only that item.
+    #[cold]
+    fn skip_to_item(&mut self, first_keys: &[&[u8]]) -> Option<()> {
+        while self.buffer.len() - self.at < 2 * MAX_SPOILT_BYTES && self.ending.is_none() {
+            self.fill();
+        }
+        let rest = &self.buffer[self.at..];
+        let starts_item =
+            |item: &[u8]| first_keys.iter().any(|key| item[1..].trim_ascii_start().starts_with(key));
+        self.at += (1..rest.len().min(MAX_SPOILT_BYTES))
+            .find(|at| rest[at - 1] == b'}' && halves::next_object(&rest[*at..]).is_some_and(starts_item))?;
+        Some(())
     }
 
     /// `member` is given the key, and must take its value.

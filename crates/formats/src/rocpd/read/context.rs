@@ -7,7 +7,7 @@ use wavetap_model::*;
 use crate::amd::reading::{self, KnownKernel, Reader, define_kernel};
 use crate::import::sqlite::{Row, Sqlite, quoted};
 use crate::import::{Fault, Import};
-use crate::rocpd::parts::{LOST_TAG, NOTE_KINDS_TAG, NOTES_TAG, Part, SOURCES_TAG};
+use crate::rocpd::parts::{LOST_TAG, NOTE_KINDS_TAG, NOTES_TAG, Part};
 
 type Result<T> = std::result::Result<T, Fault>;
 
@@ -77,7 +77,7 @@ impl<'a> Context<'a> {
         let (tags, import) = (&self.part.tags, &mut *self.import);
         let list = |tag| tags.get(tag).unwrap_or_default();
         import.source.format = "rocpd".into();
-        import.source.made_from = serde_json::from_str(list(SOURCES_TAG)).unwrap_or_default();
+        import.source.derived = self.part.is_ours();
         import.run.job = self.part.guid().into();
         if let Ok(events @ 1..) = list(LOST_TAG).parse() {
             import.catalog.losses.push(Loss {

@@ -1,0 +1,112 @@
+//! Finds the profiles that only repeat others, whatever their names and formats, from a sample of their events.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use wavetap_model::{Event, IdList, NameId, Note, NoteKind, Run};
+use wavetap_symbols::demangle;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Journal, in_parallel};
+use crate::Recording;
+
+/// Of each kind. They are those with the lowest hashes, so that two profiles sample the same events.
+const SAMPLED_EVENTS: usize = 2048;
+
+struct Sample {
+    rank: Option<u32>,
+    is_derived: bool,
+    /// Of kernels, calls and markers.
+    hashes: [BTreeSet<u64>; 3],
+    /// The sample has every event with a lower hash.
+    limits: [u64; 3],
+}
+
+impl Sample {
+    fn of(journal: &Journal) -> Option<Sample> {
+        let mut recording = Recording::from_reader(&journal.path, journal.open().ok()?).ok()?;
+        let run = recording.catalog().runs.values().first()?;
+        let mut sample = Sample {
+            rank: run.rank,
+            is_derived: is_derived(run),
+            hashes: Default::default(),
+            limits: [u64::MAX; 3],
+        };
+        let mut names: IdList<NameId, Option<u64>> = IdList::default();
+        while let Some((catalog, events)) = recording.next_events().ok()? {
+            for event in events {
+                let (kind, name) = match event {
+                    Event::Kernel(kernel) => {
+                        let hash = || xxh3_64(demangle(catalog.name(kernel.name)).as_bytes());
+                        (0, *names.entry(kernel.name).get_or_insert_with(hash))
+                    }
+                    Event::Call(_) => (1, 0),
+                    Event::Marker(_) => (2, 0),
+                    _ => continue,
+                };
+                let (span, tid) = (event.span(), catalog.threads[event.thread_and_call().0].tid);
+                let fields = [span.start.0, span.end.0, tid.into(), name];
+                sample.add(kind, xxh3_64(fields.map(u64::to_le_bytes).as_flattened()));
+            }
+        }
+        Some(sample)
+    }
+
+    fn add(&mut self, kind: usize, hash: u64) {
+        let hashes = &mut self.hashes[kind];
+        if hash < self.limits[kind] && hashes.insert(hash) && hashes.len() > SAMPLED_EVENTS {
+            self.limits[kind] = hashes.pop_last().unwrap_or(hash);
+        }
+    }
+
+    /// Two originals are two recordings, however alike.
+    fn may_repeat(&self, other: &Sample) -> bool {
+        (self.is_derived || other.is_derived)
+            && self.rank.zip(other.rank).is_none_or(|(own, other)| own == other)
+    }
+}
+
+pub fn is_derived(run: &Run) -> bool {
+    run.source.as_ref().is_some_and(|source| source.derived)
+}
+
+/// Tells for each whether the others hold its events. Of two that hold each other's, the first stays. The notes
+/// name those that overlap only in part.
+pub fn find(journals: &[&Journal]) -> (Vec<bool>, Vec<Note>) {
+    let samples = in_parallel(journals, |journal| Sample::of(journal));
+    let sampled = || samples.iter().enumerate().filter_map(|(index, sample)| Some((index, sample.as_ref()?)));
+    let mut holders: HashMap<u64, Vec<(usize, &Sample)>> = HashMap::default();
+    for (index, sample) in sampled() {
+        sample
+            .hashes
+            .iter()
+            .flatten()
+            .for_each(|hash| holders.entry(*hash).or_default().push((index, sample)));
+    }
+    let (mut repeats, mut overlaps) = (vec![false; journals.len()], Vec::new());
+    for (index, sample) in sampled().rev() {
+        let others = |hash: &u64| {
+            let others = holders[hash].iter().filter(|(other, _)| *other != index && !repeats[*other]);
+            others.filter(|(_, other)| sample.may_repeat(other))
+        };
+        let kin: HashMap<_, _> = sample.hashes.iter().flatten().flat_map(others).copied().collect();
+        let comparable = sample.hashes.iter().enumerate().flat_map(|(kind, hashes)| {
+            hashes.range(..kin.values().map(|other| other.limits[kind]).min().unwrap_or(0))
+        });
+        let (missing, all) = comparable.fold((0, 0), |(missing, all), hash| {
+            (missing + usize::from(others(hash).next().is_none()), all + 1)
+        });
+        // A conversion may change the kind of a few events.
+        repeats[index] = all > 0 && missing <= all / 20;
+        overlaps.extend(kin.keys().filter(|other| **other < index).min().map(|other| [*other, index]));
+    }
+    let warn = |pair: [usize; 2]| {
+        let [first, second] = pair.map(|index| journals[index].path.display());
+        let text =
+            format!("{first} and {second} share some events, which count twice. Give only one of them.");
+        Note { process: None, kind: NoteKind::Warning, text }
+    };
+    let notes =
+        overlaps.into_iter().filter(|pair| pair.iter().all(|index| !repeats[*index])).map(warn).collect();
+    (repeats, notes)
+}
