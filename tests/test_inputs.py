@@ -378,7 +378,7 @@ def test_a_profile_inside_a_merged_one_counts_once(tmp_path):
 
 
 def test_profiles_that_overlap_in_part_are_named(tmp_path):
-    succeed("convert", GEMM, "--end", "99.9%", "-o", tmp_path / "early")
+    succeed("convert", GEMM, "--end", "98.5%", "-o", tmp_path / "early")
     succeed("convert", GEMM, "--start", "70%", "-o", tmp_path / "late")
     assert "share some events" in warnings(analyze(tmp_path))
 
@@ -422,7 +422,8 @@ def test_merging_replaces_no_other_recording(tmp_path):
 
 
 def test_a_time_that_the_tool_did_not_get_is_left_out(tmp_path):
-    script = 'update rocpd_kernel_dispatch@ set start = 0, "end" = 0 where rowid = (select min(rowid) from rocpd_kernel_dispatch@)'
+    script = """update rocpd_kernel_dispatch@ set start = 0, "end" = 0
+        where rowid = (select min(rowid) from rocpd_kernel_dispatch@)"""
     report = analyze(alter(unpack(BEFORE, tmp_path), script))
     assert (report["kernels"]["count"], "Left out 1 record" in warnings(report)) == (10, True)
     assert report["recording"]["duration_ns"] <= analyze(BEFORE)["recording"]["duration_ns"]
@@ -448,6 +449,7 @@ def test_another_tools_chrome_trace_is_no_silent_zero(tmp_path):
 def test_nsight_sessions_of_two_days_are_two_runs(tmp_path):
     later = unpack(NSIGHT, tmp_path)
     with closing(sqlite3.connect(later)) as database:
-        database.executescript("""update TARGET_INFO_SESSION_START_TIME set utcEpochNs = utcEpochNs + 86400000000000;
+        database.executescript("""
+            update TARGET_INFO_SESSION_START_TIME set utcEpochNs = utcEpochNs + 86400000000000;
             update CUPTI_ACTIVITY_KIND_KERNEL set "end" = "end" + 1""")
     assert "2 separate runs" in warnings(analyze(NSIGHT, later))

@@ -90,14 +90,12 @@ pub fn find(journals: &[&Journal]) -> (Vec<bool>, Vec<Note>) {
             others.filter(|(_, other)| sample.may_repeat(other))
         };
         let kin: HashMap<_, _> = sample.hashes.iter().flatten().flat_map(others).copied().collect();
-        let comparable = sample.hashes.iter().enumerate().flat_map(|(kind, hashes)| {
-            hashes.range(..kin.values().map(|other| other.limits[kind]).min().unwrap_or(0))
-        });
-        let (missing, all) = comparable.fold((0, 0), |(missing, all), hash| {
-            (missing + usize::from(others(hash).next().is_none()), all + 1)
-        });
-        // A conversion may change the kind of a few events.
-        repeats[index] = all > 0 && missing <= all / 20;
+        let mut comparable = (sample.hashes.iter().enumerate())
+            .flat_map(|(kind, hashes)| {
+                hashes.range(..kin.values().map(|other| other.limits[kind]).min().unwrap_or(0))
+            })
+            .peekable();
+        repeats[index] = comparable.peek().is_some() && comparable.all(|hash| others(hash).next().is_some());
         overlaps.extend(kin.keys().filter(|other| **other < index).min().map(|other| [*other, index]));
     }
     let warn = |pair: [usize; 2]| {

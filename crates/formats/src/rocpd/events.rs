@@ -1,7 +1,6 @@
 //! The rows that each event becomes.
 
 use foldhash::HashMap;
-use rusqlite::{Connection, Result};
 use serde_json::json;
 use wavetap_model::*;
 
@@ -82,11 +81,12 @@ impl EventTables {
         }
     }
 
-    pub fn save(&mut self, connection: &Connection, last: bool) -> Result<()> {
+    pub fn take(&mut self, last: bool) -> Vec<BulkInsert> {
         let EventTables { events, regions, samples, dispatches, copies, allocations, counters, .. } = self;
         [events, regions, samples, dispatches, copies, allocations, counters]
             .into_iter()
-            .try_for_each(|rows| rows.save(connection, last))
+            .filter_map(|rows| rows.take(last))
+            .collect()
     }
 
     pub fn add(&mut self, event: &Event, catalog: &Catalog, entities: &mut Entities) {

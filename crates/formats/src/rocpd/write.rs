@@ -8,6 +8,7 @@ use wavetap_model::{Catalog, Event};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::ENDING;
+use super::bulk::Inserter;
 use super::entities::Entities;
 use super::events::EventTables;
 use super::schema::{Rows, Schema};
@@ -19,8 +20,10 @@ use crate::{Destination, Style};
 pub const FAST_DRAFT: &str = "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
     PRAGMA locking_mode = EXCLUSIVE; PRAGMA foreign_keys = OFF; PRAGMA cache_size = -2048; BEGIN";
 
+const BATCH_EVENTS: usize = 4096;
+
 pub struct Database {
-    connection: Connection,
+    inserter: Inserter,
     schema: Schema,
     entities: Entities,
     tables: EventTables,
@@ -43,7 +46,12 @@ impl Database {
         let schema = Schema::new(guid);
         schema.create(&connection)?;
         let entities = Entities::new(Translator::new(style), style.config.clone());
-        Ok(Database { connection, entities, tables: EventTables::new(&schema), schema })
+        Ok(Database {
+            inserter: Inserter::start(connection),
+            entities,
+            tables: EventTables::new(&schema),
+            schema,
+        })
     }
 }
 
@@ -64,21 +72,21 @@ fn guid(catalog: &Catalog, members: &Members) -> String {
 impl Writer for Database {
     fn write(&mut self, catalog: &Catalog, events: &[Event]) -> io::Result<()> {
         self.entities.follow(catalog);
-        events.iter().for_each(|event| self.tables.add(event, catalog, &mut self.entities));
-        self.tables.save(&self.connection, false).map_err(io::Error::other)
+        for events in events.chunks(BATCH_EVENTS) {
+            events.iter().for_each(|event| self.tables.add(event, catalog, &mut self.entities));
+            self.inserter.add(self.tables.take(false)).map_err(io::Error::other)?;
+        }
+        Ok(())
     }
 
     fn finish(mut self: Box<Self>, catalog: &Catalog, members: &Members) -> io::Result<String> {
         self.entities.follow(catalog);
-        let finish = || {
-            self.tables.save(&self.connection, true)?;
-            self.entities.save(
-                &Rows { connection: &self.connection, schema: &self.schema },
-                catalog,
-                members,
-            )?;
-            self.connection.execute_batch("COMMIT")?;
-            self.connection.close().map_err(|(_, error)| error)
+        let mut finish = || {
+            self.inserter.add(self.tables.take(true))?;
+            let connection = self.inserter.finish()?;
+            self.entities.save(&Rows { connection: &connection, schema: &self.schema }, catalog, members)?;
+            connection.execute_batch("COMMIT")?;
+            connection.close().map_err(|(_, error)| error)
         };
         finish().map(|()| String::new()).map_err(io::Error::other)
     }
