@@ -108,3 +108,29 @@ def rocm(rocm_cases, rocm_root, monkeypatch):
     monkeypatch.setenv("ROCM_PATH", str(rocm_root))
     monkeypatch.setenv("STANDIN_KFD", "18")
     return rocm_cases
+
+
+@pytest.fixture(scope="session")
+def build_sampled(tmp_path_factory):
+    def build_sampled(*options):
+        output = tmp_path_factory.mktemp("sampled") / "sampled"
+        source = PROGRAMS / "sampling_cases.cpp"
+        result = execute("c++", "-O2", "-g", "-pthread", "-o", output, source, *options, "-ldl", "-Wl,-z,now")
+        assert result.returncode == 0, result.stderr
+        return output
+
+    return build_sampled
+
+
+@pytest.fixture(scope="session")
+def sampled(build_sampled):
+    return build_sampled("-fomit-frame-pointer")
+
+
+@pytest.fixture(scope="session")
+def libraries(tmp_path_factory):
+    folder, source = tmp_path_factory.mktemp("libraries"), PROGRAMS / "callback_library.c"
+    return [
+        compile_c(folder / f"lib{name}.so", source, "-shared", "-fPIC", f"-DNAME={name}_library", f"-DPAD={pad}")
+        for name, pad in [("first", 16), ("other", 96)]
+    ]

@@ -93,9 +93,9 @@ class Recorder:
         self.count += 1
         return self.parent / f"recording{self.count}"
 
-    def __call__(self, *command, flags=(), status=0, **options):
+    def __call__(self, *command, flags=(), status=0, verb="run", **options):
         folder = self.folder()
-        result = wavetap("run", "-o", folder, *flags, "--", *command, **options)
+        result = wavetap(verb, "-o", folder, *flags, "--", *command, **options)
         assert status is None or result.returncode == status, result.stderr
         return Recording(folder, result)
 

@@ -1,7 +1,7 @@
 //! The library inside the user's process. It stamps and stores; all thinking happens in the collector.
 //!
-//! Rules for every line here: no panic, no change to `errno`, no signal handler, no open descriptor kept,
-//! and no wait without a limit. System calls go through rustix, which neither sets `errno` nor is a
+//! Rules for every line here: no panic, no change to `errno`, no handler but the sampler's, no open descriptor
+//! kept, and no wait without a limit. System calls go through rustix, which neither sets `errno` nor is a
 //! cancellation point.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
@@ -20,6 +20,10 @@ mod openmp;
 mod os;
 mod rocm;
 mod roctx;
+mod sampling;
+mod stacks;
 mod standalone;
 mod thread;
+#[cfg(feature = "wrappers")]
+mod wrappers;
 mod writer;

@@ -11,7 +11,7 @@ use libc::pid_t;
 
 use crate::environment::{self, Environment, environ, with_ours};
 use crate::os::{Hidden, KeepErrno, c_strings, own_pid};
-use crate::{flusher, link, standalone, thread};
+use crate::{flusher, link, sampling, standalone, thread};
 
 type Arguments = *const *const c_char;
 type Exec = unsafe extern "C" fn(*const c_char, Arguments, Environment) -> c_int;
@@ -52,8 +52,11 @@ extern "C" fn on_load() {
     }
     thread::exit_key();
     link::start();
+    sampling::start();
     environment::remember();
     standalone::wait_for_files_at_exit();
+    #[cfg(feature = "wrappers")]
+    crate::wrappers::start();
 }
 
 extern "C" fn note_exit() {
@@ -65,7 +68,7 @@ extern "C" fn note_exit() {
     }
 }
 
-fn unsupported() -> c_int {
+pub fn unsupported() -> c_int {
     // SAFETY: the location of `errno` is valid for as long as its thread lives.
     unsafe { *libc::__errno_location() = libc::ENOSYS };
     -1

@@ -23,7 +23,7 @@ use rustix::process::{Pid, Resource, getppid, getrlimit};
 use wavetap_wire::{CHUNK_BYTES, Header, RECORDED_VARIABLES, SESSION_VARIABLE, Segment, Session, VERSION};
 
 use crate::os::{self, KeepErrno, own_pid};
-use crate::{environment, standalone};
+use crate::{environment, sampling, stacks, standalone};
 
 /// The longest that the program is ever held up by a collector that does not answer.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(2);
@@ -45,6 +45,8 @@ static FIRST_STDERR: OnceLock<Option<(u64, u64)>> = OnceLock::new();
 /// Whether the whole process is paused, which its forked children inherit.
 pub static PAUSED: AtomicBool = AtomicBool::new(false);
 static STARTED_BY_COLLECTOR: AtomicBool = AtomicBool::new(false);
+/// A forked child connects at once to be sampled, but may set its rank before its first other event.
+static CONNECTED_EARLY: AtomicBool = AtomicBool::new(false);
 
 /// Read once, since the program may later clear its environment.
 pub fn session() -> Option<&'static Session<'static>> {
@@ -65,13 +67,18 @@ pub fn start() {
     extern "C" fn forget_parent() {
         STATE.0.store(UNCONNECTED, Relaxed);
         STARTED_BY_COLLECTOR.store(false, Relaxed);
+        if sampling::is_on() {
+            let _errno = KeepErrno::new();
+            CONNECTED_EARLY.store(segment().is_some(), Relaxed);
+            sampling::resume_in_child();
+        }
     }
 
     let Some(session) = session() else { return };
     FIRST_STDERR.get_or_init(stderr_identity);
     STARTED_BY_COLLECTOR.store(Pid::as_raw(getppid()) as u32 == session.collector_pid, Relaxed);
-    // SAFETY: the page holds only `STATE`, for which zero is a valid value. The handler, which serves
-    // kernels without this advice, only stores to atomics.
+    // SAFETY: the page holds only `STATE`, for which zero is a valid value. The handler, which also serves
+    // kernels without this advice, takes no lock and allocates nothing.
     unsafe {
         let _ = rustix::mm::madvise((&raw const STATE).cast_mut().cast(), 4096, Advice::LinuxWipeOnFork);
         libc::pthread_atfork(None, None, Some(forget_parent));
@@ -88,6 +95,10 @@ pub fn state() -> usize {
 /// The segment of this very process, without connecting. A `vfork` child, which shares our memory, has none.
 pub fn own_segment() -> Option<Segment<'static>> {
     segment_at(STATE.0.load(Acquire)).filter(|segment| segment.header.own_pid.load(Relaxed) == own_pid())
+}
+
+pub fn is_connected() -> bool {
+    state() > OFF && is_wanted()
 }
 
 /// This process's header or, in a child that has not connected, its parent's.
@@ -245,6 +256,22 @@ fn describe_process(session: &Session, header: &Header) {
     header.own_pid.store(own_pid(), Relaxed);
     header.parent_pid.store(Pid::as_raw(getppid()) as u32, Relaxed);
 
+    stacks::describe_loader(header);
+    sampling::copy_troubles(header);
+    write_identity(session, header);
+}
+
+pub fn describe_again() {
+    if let (true, Some(session), Some(segment)) =
+        (CONNECTED_EARLY.swap(false, Relaxed), session(), segment_at(state()))
+    {
+        write_identity(session, segment.header);
+        segment.header.descriptions.fetch_add(1, Release);
+    }
+}
+
+fn write_identity(session: &Session, header: &Header) {
+    header.variable_count.store(0, Relaxed);
     let mut room = header.identity.iter();
     let mut append = |parts: &[&[u8]]| {
         let bytes = parts.iter().copied().flatten();

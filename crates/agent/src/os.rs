@@ -8,6 +8,8 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::sampling::set_mask;
+
 /// Puts `errno` back when dropped.
 pub struct KeepErrno(i32);
 
@@ -64,15 +66,16 @@ pub fn variable_path(name: &CStr) -> Option<PathBuf> {
     variable(name).filter(|value| !value.is_empty()).map(|value| OsStr::from_bytes(value).into())
 }
 
-/// Threads that `job` starts inherit the full mask, so they never take one of the program's signals.
+/// Threads that `job` starts inherit the full mask, so they never take one of the program's signals. They are
+/// not sampled.
 pub fn with_signals_blocked<R>(job: impl FnOnce() -> R) -> R {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: both masks are filled before they are read.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        set_mask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
         let result = job();
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), null_mut());
+        set_mask(libc::SIG_SETMASK, before.as_ptr(), null_mut());
         result
     }
 }

@@ -1,5 +1,6 @@
 //! Each thread's state, made at its first event and given back as it ends.
 
+use std::arch::{asm, global_asm};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -11,6 +12,8 @@ use rustix::mm::{MapFlags, ProtFlags};
 
 use crate::link;
 use crate::os::KeepErrno;
+use crate::sampling::Sampler;
+use crate::stacks::Stacks;
 use crate::writer::Writer;
 
 /// The ranges open in one lane.
@@ -44,31 +47,58 @@ pub struct Destination {
 pub struct Thread {
     pub open_call: OpenCall,
     pub destination: Destination,
+    pub sampler: Sampler,
+    /// Null until a stack is first walked.
+    pub stacks: *mut Stacks,
     pub lanes: [Nesting; 256],
     pub writer: Writer,
 }
 
+/// All zeroes is its first state.
+#[repr(C)]
 struct Slot {
     thread: Cell<*mut Thread>,
     in_use: Cell<bool>,
 }
 
-thread_local! {
-    static SLOT: Slot = const { Slot { thread: Cell::new(null_mut()), in_use: Cell::new(false) } };
+// A library's `thread_local!` goes through `__tls_get_addr`, which may allocate, even in a signal handler.
+global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".balign 8",
+    ".globl wavetap_slot",
+    ".hidden wavetap_slot",
+    "wavetap_slot: .zero {size}",
+    ".popsection",
+    size = const size_of::<Slot>(),
+);
+
+/// Not to be handed to another thread.
+#[inline(always)]
+fn slot() -> &'static Slot {
+    // SAFETY: this is the ABI's way to the slot, which is valid until the thread is gone.
+    unsafe {
+        let slot: *const Slot;
+        asm!("mov {0}, fs:0", "add {0}, [rip + wavetap_slot@gottpoff]", out(reg) slot, options(nostack, pure, readonly));
+        &*slot
+    }
+}
+
+/// This thread's state, or null. `with` may be using it.
+pub fn existing() -> *mut Thread {
+    slot().thread.get()
 }
 
 /// Runs `job` on this thread's state. If that is in use, as under a signal handler, `events` count as lost.
 #[inline(always)]
 pub fn with<R>(events: u64, job: impl FnOnce(&mut Thread) -> R) -> Option<R> {
-    // SAFETY: the slot has no destructor, so it is valid until the thread is gone.
-    let slot = unsafe { &*SLOT.with(std::ptr::from_ref) };
+    let slot = slot();
     if slot.in_use.replace(true) {
         count_interrupted(events);
         return None;
     }
     compiler_fence(SeqCst);
     if slot.thread.get().is_null() {
-        slot.thread.set(create());
+        adopt(allocate());
     }
     // SAFETY: only this thread has the pointer, and `in_use` keeps its signal handlers out.
     let result = unsafe { slot.thread.get().as_mut() }.map(job);
@@ -99,35 +129,50 @@ pub fn exit_key() -> Option<libc::pthread_key_t> {
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     *KEY.get_or_init(|| {
         let mut key = 0;
-        // SAFETY: `destroy` stays loaded, and is only given pointers from `create`.
+        // SAFETY: `destroy` stays loaded, and is only given pointers from `allocate`.
         (unsafe { libc::pthread_key_create(&mut key, Some(destroy)) } == 0).then_some(key)
     })
 }
 
+/// Null if there is no memory.
 #[cold]
-fn create() -> *mut Thread {
-    let _errno = KeepErrno::new();
+pub fn allocate() -> *mut Thread {
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: a fresh mapping, whose zeroes are a valid `Thread`.
-    unsafe {
-        let Ok(memory) =
-            rustix::mm::mmap_anonymous(null_mut(), size_of::<Thread>(), access, MapFlags::PRIVATE)
-        else {
-            return null_mut();
-        };
-        if let Some(key) = exit_key() {
-            libc::pthread_setspecific(key, memory);
-        }
-        memory.cast()
+    unsafe { rustix::mm::mmap_anonymous(null_mut(), size_of::<Thread>(), access, MapFlags::PRIVATE) }
+        .map_or(null_mut(), |memory| memory.cast())
+}
+
+/// # Safety
+/// `thread` must be from `allocate`, and not be used again.
+pub unsafe fn release(thread: *mut Thread) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { rustix::mm::munmap(thread.cast(), size_of::<Thread>()) };
+}
+
+/// Makes what `allocate` gave this thread's state.
+#[cold]
+pub fn adopt(thread: *mut Thread) {
+    let _errno = KeepErrno::new();
+    if let Some(key) = exit_key() {
+        // SAFETY: the key is valid.
+        unsafe { libc::pthread_setspecific(key, thread.cast()) };
     }
+    slot().thread.set(thread);
 }
 
 unsafe extern "C" fn destroy(memory: *mut c_void) {
-    let finished = with(0, |thread| thread.writer.finish()).is_some();
-    if finished {
-        SLOT.with(|slot| slot.thread.set(null_mut()));
+    let finish = |thread: &mut Thread| {
+        if thread.sampler.stop() {
+            // SAFETY: no signal will use them, and they are only reached from here.
+            unsafe { Stacks::release(std::mem::take(&mut thread.stacks)) };
+        }
+        thread.writer.finish();
+    };
+    if with(0, finish).is_some() {
+        slot().thread.set(null_mut());
         compiler_fence(SeqCst);
-        // SAFETY: `create` mapped it, and the only other pointer to it has just been cleared.
-        let _ = unsafe { rustix::mm::munmap(memory, size_of::<Thread>()) };
+        // SAFETY: the only other pointer to it has just been cleared.
+        unsafe { release(memory.cast()) };
     }
 }

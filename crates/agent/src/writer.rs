@@ -17,6 +17,8 @@ use crate::os::own_tid;
 /// The end of each chunk is kept for records that close something, so a full buffer drops whole ranges.
 const CLOSING_RESERVE_WORDS: usize = 160;
 const NAME_PART_WORDS: usize = 128;
+/// Added to `link_state` until an event comes that is no sample.
+const ONLY_SAMPLED: usize = 4;
 const PREFETCH_WORDS: usize = 96;
 
 /// A name with its hash, which stands for its content.
@@ -44,6 +46,8 @@ pub struct Writer {
     tsc: bool,
     /// Set after a wait in vain; nothing waits again until there has been room.
     starved: bool,
+    /// Set while a signal handler writes, which never waits.
+    pub is_impatient: bool,
     last_sealed: Option<&'static Chunk>,
     last_sealed_sequence: u64,
     known_lanes: [u64; 4],
@@ -55,6 +59,20 @@ impl Writer {
     #[inline(always)]
     pub fn ready(&mut self) -> bool {
         (self.link_state == link::state() && self.link_state != 0) || self.begin()
+    }
+
+    /// As `ready`, for a signal handler, which must neither connect nor read the environment.
+    pub fn ready_in_handler(&mut self) -> bool {
+        link::is_connected() && (self.is_current() || self.start_over())
+    }
+
+    /// Changes when the collector has forgotten what this thread told it.
+    pub fn connection(&self) -> usize {
+        self.link_state & !ONLY_SAMPLED
+    }
+
+    fn is_current(&self) -> bool {
+        self.link_state != 0 && self.connection() == link::state()
     }
 
     #[inline(always)]
@@ -142,7 +160,7 @@ impl Writer {
 
     /// Hands the last chunk back as the thread ends.
     pub fn finish(&mut self) {
-        if self.link_state == link::state() && self.chunk.is_some() {
+        if self.is_current() && self.chunk.is_some() {
             self.close(Head::new(Kind::ThreadEnd, 0), &[]);
             if let (Some(segment), Some(chunk)) = (link::segment(), self.chunk.take()) {
                 segment.seal(chunk);
@@ -171,31 +189,49 @@ impl Writer {
 
     #[inline(never)]
     fn define_name(&mut self, slot: usize, name: Text, user: Kind) -> bool {
-        let mut rest = name.bytes.get(..MAX_NAME_BYTES).unwrap_or(name.bytes);
-        let mut tag =
-            FIRST_PART | if matches!(user, Kind::Push | Kind::Start | Kind::Mark) { MARKER_NAME } else { 0 };
+        let tag = if matches!(user, Kind::Push | Kind::Start | Kind::Mark) { MARKER_NAME } else { 0 };
+        let head = Head { name: slot as u16, ..Head::new(Kind::Name, tag) };
+        self.put_parts(head, name.bytes.get(..MAX_NAME_BYTES).unwrap_or(name.bytes))
+            && self.name_hashes.get_mut(slot).map(|hash| *hash = name.hash).is_some()
+    }
+
+    /// Stores a record that bytes go with.
+    pub fn put_with_bytes(&mut self, head: Head, payload: &[u64], bytes: &[u8]) -> bool {
+        self.put_parts(Head::new(Kind::Bytes, 0), bytes) && self.put(head, payload)
+    }
+
+    fn put_parts(&mut self, head: Head, mut rest: &[u8]) -> bool {
+        let mut tag = head.tag | FIRST_PART;
         while tag & LAST_PART == 0 {
             let (part, after) = rest.split_at_checked(NAME_PART_WORDS * 8).unwrap_or((rest, &[]));
             tag |= if after.is_empty() { LAST_PART } else { 0 };
             let mut words = [0u64; NAME_PART_WORDS];
             bytemuck::bytes_of_mut(&mut words).iter_mut().zip(part).for_each(|(to, from)| *to = *from);
-            let head = Head { kind: Kind::Name, tag, name: slot as u16, small: part.len() as u16 };
+            let head = Head { tag, small: part.len() as u16, ..head };
             if !self.put(head, words.get(..part.len().div_ceil(8)).unwrap_or_default()) {
                 return false;
             }
             (rest, tag) = (after, tag & !FIRST_PART);
         }
-        self.name_hashes.get_mut(slot).map(|hash| *hash = name.hash).is_some()
+        true
     }
 
     /// A thread's first event, its first after a fork, or its first after recording ended.
     #[cold]
     fn begin(&mut self) -> bool {
+        link::describe_again();
+        let is_ready = self.is_current() || self.start_over();
+        self.link_state = self.connection();
+        is_ready
+    }
+
+    #[cold]
+    fn start_over(&mut self) -> bool {
         let (Some(_), Some(session)) = (link::segment(), link::session()) else { return false };
         if self.link_state != 0 {
             self.name_hashes.fill(0);
         }
-        self.link_state = link::state();
+        self.link_state = link::state() | ONLY_SAMPLED;
         (self.chunk, self.last_sealed, self.filled, self.starved) = (None, None, CHUNK_WORDS, false);
         self.known_lanes = [0; 4];
         self.tsc = session.clock == Clock::Tsc;
@@ -218,7 +254,7 @@ impl Writer {
                 self.starved = false;
                 return true;
             }
-            if self.starved || (deadline.is_none() && !link::check_collector()) {
+            if self.starved || self.is_impatient || (deadline.is_none() && !link::check_collector()) {
                 return false;
             }
             let now = boot_time_ns();

@@ -7,6 +7,7 @@ use wavetap_model::*;
 
 use crate::calls::CallTotals;
 use crate::coverage::KEPT_SPANS;
+use crate::cpu::{CpuTotals, Looks, Sites};
 use crate::device::{DeviceTime, Gap, LISTED_GAPS};
 use crate::kernels::KernelTotals;
 use crate::memory::MemoryTotals;
@@ -30,6 +31,8 @@ pub struct Analyzer {
     ranges: RangeTotals,
     devices: IdList<DeviceId, DeviceTime>,
     stalls: Stalls,
+    cpu: CpuTotals,
+    looks: Looks,
     /// Kernels and markers.
     by_process: IdList<ProcessId, [u64; 2]>,
     latest: Timestamp,
@@ -56,18 +59,22 @@ impl Analyzer {
                 Event::Kernel(kernel) => {
                     self.by_process.entry(catalog.streams[kernel.work.stream].process)[0] += 1;
                     let class = self.kernels.add(kernel, catalog);
-                    self.occupy(&kernel.work, class, 1, catalog);
+                    self.occupy(&kernel.work, class, Some(kernel.name), catalog);
                 }
                 Event::Copy(copy) => {
                     self.memory.copy(copy);
-                    self.occupy(&copy.work, WorkClass::Copy, 0, catalog);
+                    self.occupy(&copy.work, WorkClass::Copy, None, catalog);
                 }
                 Event::Fill(fill) => {
                     self.memory.fill(fill);
-                    self.occupy(&fill.work, WorkClass::Copy, 0, catalog);
+                    self.occupy(&fill.work, WorkClass::Copy, None, catalog);
                 }
                 Event::Allocation(allocation) => self.memory.allocation(allocation),
                 Event::Paging(paging) => self.memory.paging(paging),
+                Event::Cpu(cpu) => {
+                    self.cpu.add(cpu, catalog);
+                    self.looks.add(cpu, catalog);
+                }
             }
         }
         if self.stalls.is_full() {
@@ -75,11 +82,16 @@ impl Analyzer {
             self.fold_all_but(KEPT_SPANS / 8, catalog);
             self.stalls.forget_older_half();
         }
+        if self.looks.is_full() {
+            self.fold_all_but(KEPT_SPANS / 64, catalog);
+            self.looks.forget_older_half();
+        }
     }
 
     #[inline]
-    fn occupy(&mut self, work: &Work, class: WorkClass, kernels: u64, catalog: &Catalog) {
-        self.ranges.credit(work, kernels);
+    fn occupy(&mut self, work: &Work, class: WorkClass, kernel: Option<NameId>, catalog: &Catalog) {
+        self.ranges.credit(work, kernel.is_some().into());
+        self.cpu.credit(work, kernel);
         let Stream { process, device, .. } = catalog.streams[work.stream];
         if self.devices.entry(device).add(work, class, process) {
             self.fold_all_but(KEPT_SPANS, catalog);
@@ -87,11 +99,12 @@ impl Analyzer {
     }
 
     fn fold_all_but(&mut self, count: usize, catalog: &Catalog) {
+        self.looks.sort();
         let (warm, stalls) = (self.end_of_startup(catalog), self.stalls.sorted());
         self.devices
             .values_mut()
             .iter_mut()
-            .for_each(|device| device.fold_all_but(count, warm, stalls, catalog));
+            .for_each(|device| device.fold_all_but(count, warm, stalls, &self.looks, catalog));
     }
 
     /// A window, or another tool's profile, may have none of the start-up in it.
@@ -133,15 +146,21 @@ impl Analyzer {
         let warm = self.end_of_startup(catalog);
         self.fold_all_but(0, catalog);
         let gaps = self.finish_devices(catalog, &mut report);
-        let stalls = self.finish_stalls(catalog, &report);
+        let sites = Sites::new(catalog);
+        let stalls = self.finish_stalls(&sites, catalog, &report);
+        self.cpu.finish(&sites, catalog, &mut report);
+        if let Some((main, time)) = report.main_device().zip(self.main_device(catalog, &report)) {
+            report.idle_code =
+                time.charges.finish(main.idle_ns.saturating_sub(main.startup_ns), &self.cpu, &sites, catalog);
+        }
         self.calls.finish(catalog, &mut report);
         self.memory.finish(catalog, &mut report);
-        let is_approximate = self.kernels.finish(catalog, &mut report)
+        let is_approximate = self.kernels.finish(&sites, catalog, &mut report)
             | self.devices.values().iter().any(|device| device.backlog.approximate);
         let kernels_in_ranges = self.ranges.finish(catalog, &mut report);
         let remarks = caveats::remarks(&report, kernels_in_ranges, is_approximate);
         report.notes.extend(remarks.map(|text| Caveat { kind: NoteKind::Remark, text }));
-        Draft { steps: StepSearch::new(&self.ranges, &report, warm, catalog), report, gaps, stalls }
+        Draft { steps: StepSearch::new(&self.ranges, &report, warm, catalog), report, gaps, stalls, sites }
     }
 
     fn finish_devices(&mut self, catalog: &Catalog, report: &mut Report) -> Vec<(u32, Gap, Moment)> {
@@ -164,29 +183,44 @@ impl Analyzer {
         gaps.into_iter().map(|(index, gap)| (index, gap, Moment::new(gap.span, gap.thread))).collect()
     }
 
+    fn main_device(&self, catalog: &Catalog, report: &Report) -> Option<&DeviceTime> {
+        let index = report.main_device()?.index;
+        self.devices
+            .iter()
+            .find(|(id, _)| !catalog.devices[*id].is_cpu() && catalog.gpu_index(*id) == index)
+            .map(|(_, time)| time)
+    }
+
     /// Those of the main device.
-    fn finish_stalls(&self, catalog: &Catalog, report: &Report) -> Vec<(StallTotal, Vec<(u64, Moment)>)> {
-        let is_main = |id| {
-            !catalog.devices[id].is_cpu()
-                && report.main_device().is_some_and(|main| main.index == catalog.gpu_index(id))
-        };
-        let blames =
-            self.devices.iter().filter(|(id, _)| is_main(*id)).flat_map(|(_, device)| &device.ledger.by_name);
+    fn finish_stalls(
+        &self,
+        sites: &Sites,
+        catalog: &Catalog,
+        report: &Report,
+    ) -> Vec<(StallTotal, Vec<(u64, Moment)>)> {
+        let blames = self.main_device(catalog, report).into_iter().flat_map(|device| &device.ledger.by_name);
         let mut blames: Vec<_> = blames.filter(|(_, blame)| blame.idle_ns > 0).collect();
         blames.sort_by_key(|(name, blame)| (Reverse(blame.idle_ns), **name));
-        let with_moments = |(name, &Blame { allocates, calls, idle_ns, ref worst }): (&NameId, &Blame)| {
-            let total = StallTotal {
-                name: catalog.name(*name).into(),
-                allocates,
-                calls,
-                idle_ns,
-                place: Place::default(),
+        let with_moments =
+            |(name, &Blame { allocates, calls, idle_ns, ref worst, ref by_stack }): (&NameId, &Blame)| {
+                let total = StallTotal {
+                    name: catalog.name(*name).into(),
+                    allocates,
+                    calls,
+                    idle_ns,
+                    place: Place::heaviest(
+                        by_stack.iter().map(|(stack, time)| (sites.place(*stack, catalog), *time)),
+                    ),
+                };
+                (
+                    total,
+                    worst
+                        .0
+                        .iter()
+                        .map(|(time, stall)| (*time, Moment::new(stall.span, stall.thread)))
+                        .collect(),
+                )
             };
-            (
-                total,
-                worst.0.iter().map(|(time, stall)| (*time, Moment::new(stall.span, stall.thread))).collect(),
-            )
-        };
         blames.into_iter().take(LISTED_STALLS).map(with_moments).collect()
     }
 }
@@ -197,6 +231,7 @@ pub struct Draft {
     gaps: Vec<(u32, Gap, Moment)>,
     stalls: Vec<(StallTotal, Vec<(u64, Moment)>)>,
     steps: Option<StepSearch>,
+    sites: Sites,
 }
 
 impl Draft {
@@ -219,10 +254,11 @@ impl Draft {
     }
 
     pub fn finish(self, catalog: &Catalog) -> Report {
-        let Draft { mut report, gaps, stalls, steps } = self;
+        let Draft { mut report, gaps, stalls, steps, sites } = self;
         let describe_gap = |(device, Gap { span, startup, .. }, moment): (u32, Gap, Moment)| {
             let (start_ns, place) =
                 (span.start.since(Timestamp(report.recording.origin_ns)), moment.main_place(catalog));
+            let place = place.or_frames_of(moment.sampled_place(span.nanoseconds() / 2, &sites, catalog));
             let range = moment.main_range(catalog).filter(|_| place == Place::default());
             let (activity_ns, activity) = moment.main_call(catalog).max(range).unzip();
             IdleGap {
@@ -239,7 +275,7 @@ impl Draft {
         for (total, moments) in stalls {
             let place =
                 Place::heaviest(moments.iter().map(|(time, moment)| (moment.main_place(catalog), *time)));
-            report.stalls.push(StallTotal { place, ..total });
+            report.stalls.push(StallTotal { place: place.or_frames_of(total.place.clone()), ..total });
         }
         report.steps = steps.map(|steps| steps.finish(&report, catalog));
         report.findings = findings::find(&report);

@@ -54,6 +54,9 @@ fn explain(cause: LossCause, count: u64) -> String {
         ),
         LossCause::DamagedMemory => ("event", "or more, since the program wrote over wavetap's buffer"),
         LossCause::DamagedJournal => ("event", "their part of the journal is damaged"),
+        LossCause::ContextSwitches => {
+            ("context switch", "a thread switched faster than wavetap read its records")
+        }
         LossCause::BeforeExport => ("event", "the recording that this file was made from had lost them"),
     };
     format!("Lost {}: {why}.", units::counted(count, noun))
@@ -128,6 +131,13 @@ pub fn remarks(
     [
         is_approximate
             .then(|| "Busy time is a lower bound: some GPU work was reported long after it ran.".into()),
+        (report.samples.truncated > report.samples.count / 50).then(|| {
+            format!(
+                "{} of {} have a stack that could not be finished, as in code with no unwind tables. They are under [truncated].",
+                units::count(report.samples.truncated),
+                units::counted(report.samples.count, "sample")
+            )
+        }),
         (copies.count > 0 && copies.bytes == 0)
             .then(|| "The profile gives no sizes for its copies, so their rate is unknown.".into()),
         (is_imported && has_launches && kernels == 0)

@@ -3,6 +3,7 @@
 use wavetap_model::*;
 
 use crate::coverage::{Backlog, Union};
+use crate::cpu::{Charges, Looks};
 use crate::spread::Largest;
 use crate::stalls::{Ledger, Stall};
 use crate::{DeviceUse, WorkClass};
@@ -33,6 +34,7 @@ pub struct DeviceTime {
     /// Stalls that ended by then have been dealt with.
     settled_until: Timestamp,
     pub ledger: Ledger,
+    pub charges: Charges,
     /// Those after start-up, and those in it.
     pub gaps: [Largest<Gap, { 2 * LISTED_GAPS }>; 2],
 }
@@ -46,7 +48,14 @@ impl DeviceTime {
     }
 
     /// Start-up ends at `warm`. `stalls` are in the order of their ends.
-    pub fn fold_all_but(&mut self, count: usize, warm: Timestamp, mut stalls: &[Stall], catalog: &Catalog) {
+    pub fn fold_all_but(
+        &mut self,
+        count: usize,
+        warm: Timestamp,
+        mut stalls: &[Stall],
+        looks: &Looks,
+        catalog: &Catalog,
+    ) {
         stalls = &stalls[stalls.partition_point(|stall| stall.span.end <= self.settled_until)..];
         for (span, (class, thread)) in self.backlog.take_all_but(count) {
             let first_work = self.busy.whole.map_or(span.start, |whole| whole.start);
@@ -67,6 +76,9 @@ impl DeviceTime {
                     && self.users.get(catalog.threads[stall.thread].process) == Some(&true)
             };
             let explained = if startup { 0 } else { self.ledger.explain(gap, ended.iter().filter(is_ours)) };
+            if !startup {
+                self.charges.charge(gap, !is_short, thread, looks, catalog);
+            }
             self.gaps[usize::from(startup)].add(length, Gap { span: gap, thread, startup });
             if is_short {
                 self.idle.short_gaps_ns += length;

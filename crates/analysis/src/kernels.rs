@@ -8,6 +8,7 @@ use wavetap_model::*;
 use wavetap_symbols::{demangle, shorten};
 
 use crate::coverage::Coverage;
+use crate::cpu::Sites;
 use crate::spread::Durations;
 use crate::*;
 
@@ -100,7 +101,7 @@ pub struct KernelTotals {
     /// The starts of the 1st, 2nd, 4th, 8th kernel and so on.
     milestones: Vec<Timestamp>,
     nodes: HashMap<(ProcessId, GraphNode), (NameId, [u32; 3], Timing)>,
-    places: HashMap<(NameId, ScopeId), u64>,
+    places: HashMap<(NameId, Option<ScopeId>, Option<StackId>), u64>,
     /// On AMD, the lowest and the highest of a process's dispatch numbers, and how many there were.
     numbers: IdList<ProcessId, Option<[u64; 3]>>,
     time: Coverage,
@@ -116,8 +117,8 @@ impl KernelTotals {
         let call = origin.call.filter(|call| !call.is_range());
         let is_same_call = std::mem::replace(self.last_calls.entry(stream), call) == call && call.is_some();
         self.launches += u64::from(!is_same_call && (call.is_some() || node.is_none()));
-        if let Some(scope) = origin.scope.filter(|_| self.places.len() < MAX_PLACES) {
-            let time = self.places.entry((kernel.name, scope)).or_default();
+        if (origin.scope.is_some() || origin.stack.is_some()) && self.places.len() < MAX_PLACES {
+            let time = self.places.entry((kernel.name, origin.scope, origin.stack)).or_default();
             *time = time.saturating_add(span.nanoseconds());
         }
         if let Some(Dispatch { number, .. }) = kernel.dispatch {
@@ -160,7 +161,7 @@ impl KernelTotals {
     }
 
     /// True if the union of their times is approximate.
-    pub fn finish(self, catalog: &Catalog, report: &mut Report) -> bool {
+    pub fn finish(self, sites: &Sites, catalog: &Catalog, report: &mut Report) -> bool {
         report.graphs = self.graphs(catalog);
         if self.nodes.len() >= MAX_GRAPH_NODES {
             let text = format!(
@@ -169,7 +170,7 @@ impl KernelTotals {
             );
             report.notes.push(Caveat { kind: NoteKind::Remark, text });
         }
-        let (mut by_name, (pooled, approximate)) = (self.by_name(catalog), self.time.finish());
+        let (mut by_name, (pooled, approximate)) = (self.by_name(sites, catalog), self.time.finish());
         let total_ns = by_name.iter().fold(0, |sum, kernel| kernel.timing.total_ns.saturating_add(sum));
         let mut before = 0.0;
         for kernel in &mut by_name {
@@ -208,9 +209,11 @@ impl KernelTotals {
     }
 
     /// Two symbols can read the same once demangled, as when two files each have a static kernel.
-    fn by_name(&self, catalog: &Catalog) -> Vec<KernelTotal> {
-        let mut scopes: IdList<NameId, Vec<(ScopeId, u64)>> = IdList::default();
-        self.places.iter().for_each(|(&(name, scope), &time)| scopes.entry(name).push((scope, time)));
+    fn by_name(&self, sites: &Sites, catalog: &Catalog) -> Vec<KernelTotal> {
+        let mut scopes: IdList<NameId, Vec<_>> = IdList::default();
+        self.places
+            .iter()
+            .for_each(|(&(name, scope, stack), &time)| scopes.entry(name).push((scope, stack, time)));
         let mut by_name: BTreeMap<_, (Runs, Vec<_>)> = BTreeMap::new();
         for (name, runs) in self.runs() {
             let same = by_name.entry(demangle(catalog.name(name))).and_modify(|(total, _)| total.merge(runs));
@@ -227,7 +230,9 @@ impl KernelTotals {
                 class: runs.class,
                 hot: false,
                 place: Place::heaviest(
-                    scopes.into_iter().map(|(scope, time)| (Place::of_scope(scope, catalog), time)),
+                    scopes
+                        .into_iter()
+                        .map(|(scope, stack, time)| (Place::of_origin(scope, stack, sites, catalog), time)),
                 ),
                 variance: runs.variance(),
                 grid,

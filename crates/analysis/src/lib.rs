@@ -7,6 +7,7 @@ mod analyzer;
 mod calls;
 mod caveats;
 mod coverage;
+mod cpu;
 mod device;
 pub mod diff;
 mod findings;

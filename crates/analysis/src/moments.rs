@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use wavetap_model::*;
 
 use crate::Place;
+use crate::cpu::Sites;
 
 /// For each moment.
 const MAX_ACTIVITIES: usize = 10_000;
@@ -30,6 +31,8 @@ pub struct Moment {
     pub span: Span,
     thread: ThreadId,
     shares: HashMap<Activity, Share>,
+    /// The time of the thread's own samples.
+    stacks: HashMap<StackId, u64>,
     /// Of the whole process, and begun in the moment.
     pub launches: u64,
     pub kernels: u64,
@@ -37,7 +40,14 @@ pub struct Moment {
 
 impl Moment {
     pub fn new(span: Span, thread: ThreadId) -> Moment {
-        Moment { span, thread, shares: HashMap::default(), launches: 0, kernels: 0 }
+        Moment {
+            span,
+            thread,
+            shares: HashMap::default(),
+            stacks: HashMap::default(),
+            launches: 0,
+            kernels: 0,
+        }
     }
 
     pub fn add(&mut self, catalog: &Catalog, events: &[Event]) {
@@ -64,6 +74,11 @@ impl Moment {
                     }
                 }
                 Event::Marker(marker) if is_ours => Activity::Range(marker.name, marker.domain),
+                Event::Cpu(Cpu { kind: CpuKind::Sample(sample), .. }) if thread == self.thread => {
+                    let time = self.stacks.entry(sample.stack).or_default();
+                    *time = time.saturating_add(sample.within(span, inside).map_or(0, |part| part.weight_ns));
+                    continue;
+                }
                 Event::Paging(paging) => Activity::Paging(paging.kind),
                 _ => continue,
             };
@@ -95,6 +110,12 @@ impl Moment {
     /// Where at least half of it was spent.
     pub fn main_place(&self, catalog: &Catalog) -> Place {
         self.place(catalog, |_, time| time >= self.span.nanoseconds().div_ceil(2))
+    }
+
+    /// Where its samples stand for at least `least_ns`, if anywhere.
+    pub fn sampled_place(&self, least_ns: u64, sites: &Sites, catalog: &Catalog) -> Place {
+        let times = self.stacks.iter().map(|(stack, time)| (sites.place(*stack, catalog), *time));
+        Place::heaviest_with_time(times).filter(|(_, time)| *time >= least_ns).unwrap_or_default().0
     }
 
     pub fn kernel_times(&self) -> impl Iterator<Item = (u64, NameId)> {

@@ -1,9 +1,11 @@
-//! A place in the user's program, as far as its ranges tell.
+//! A place in the user's program, as far as its ranges and stacks tell.
 
 use foldhash::HashMap;
 use serde::Serialize;
 use wavetap_model::units::{abridged, brief};
-use wavetap_model::{Catalog, Role, ScopeId};
+use wavetap_model::{Catalog, Role, ScopeId, StackId};
+
+use crate::cpu::Sites;
 
 /// Frames in these are not the user's to change.
 const LIBRARY_FRAMES: [&str; 8] =
@@ -13,8 +15,10 @@ const LIBRARY_FRAMES: [&str; 8] =
 pub struct Place {
     /// The outermost `aten::` one, which is what the code calls and the same on every vendor, or else the innermost.
     pub operator: Option<String>,
-    /// The innermost Python frame outside PyTorch.
+    /// The innermost Python frame outside the libraries, or with no Python the innermost native one.
     pub code: Option<String>,
+    /// The user's innermost native frame inside that Python frame.
+    pub native: Option<String>,
     /// The innermost of the user's own, with `*` for a number at its end.
     pub range: Option<String>,
 }
@@ -47,7 +51,12 @@ impl Place {
                 Role::PythonFrame => code = code.or(Some(name)),
             }
         }
-        Place { operator: operator.map(Into::into), code: code.map(Into::into), range: range.map(family) }
+        Place {
+            operator: operator.map(Into::into),
+            code: code.map(Into::into),
+            native: None,
+            range: range.map(family),
+        }
     }
 
     pub(crate) fn of_scope(scope: ScopeId, catalog: &Catalog) -> Place {
@@ -58,14 +67,33 @@ impl Place {
         )
     }
 
+    pub(crate) fn of_origin(
+        scope: Option<ScopeId>,
+        stack: Option<StackId>,
+        sites: &Sites,
+        catalog: &Catalog,
+    ) -> Place {
+        let of_stack = stack.map(|stack| sites.place(stack, catalog)).unwrap_or_default();
+        scope.map(|scope| Place::of_scope(scope, catalog)).unwrap_or_default().or_frames_of(of_stack)
+    }
+
+    /// With the frames of a stack's place, unless it has one of its own.
+    pub(crate) fn or_frames_of(self, Place { code, native, .. }: Place) -> Place {
+        if self.code.is_some() { self } else { Place { code, native, ..self } }
+    }
+
     /// The one with the most time, of those that say anything.
     pub(crate) fn heaviest(places: impl IntoIterator<Item = (Place, u64)>) -> Place {
+        Place::heaviest_with_time(places).unwrap_or_default().0
+    }
+
+    pub(crate) fn heaviest_with_time(places: impl IntoIterator<Item = (Place, u64)>) -> Option<(Place, u64)> {
         let mut totals: HashMap<Place, u64> = HashMap::default();
         for (place, time) in places.into_iter().filter(|(place, _)| *place != Place::default()) {
             let total = totals.entry(place).or_default();
             *total = total.saturating_add(time);
         }
-        totals.into_iter().map(|(place, time)| (time, place)).max().unwrap_or_default().1
+        totals.into_iter().map(|(place, time)| (time, place)).max().map(|(time, place)| (place, time))
     }
 
     /// Such as `cudaMalloc in aten::empty at model.py(12): forward in "step"`. Empty if nothing is known.
@@ -81,7 +109,8 @@ impl Place {
         let parts = [
             ("", call),
             (" in ", self.operator.as_deref()),
-            (" at ", self.code.as_deref()),
+            (" at ", self.native.as_deref()),
+            (if self.native.is_some() { " from " } else { " at " }, self.code.as_deref()),
             (" in ", range.as_deref()),
         ];
         let known = parts.into_iter().filter_map(|(link, part)| Some((link, part?)));

@@ -21,6 +21,7 @@ pub struct Stall {
     pub span: Span,
     pub thread: ThreadId,
     name: NameId,
+    stack: Option<StackId>,
     allocates: bool,
 }
 
@@ -41,6 +42,7 @@ impl Stalls {
                 span: call.span,
                 thread: call.thread,
                 name: call.name,
+                stack: call.stack,
                 allocates: call.class == CallClass::Allocate,
             });
         }
@@ -69,6 +71,7 @@ pub struct Blame {
     pub calls: u64,
     pub idle_ns: u64,
     pub worst: Largest<Stall, 6>,
+    pub by_stack: HashMap<StackId, u64>,
 }
 
 /// For one device.
@@ -108,6 +111,7 @@ impl Ledger {
         blame.allocates = stall.allocates;
         blame.calls += u64::from(is_new);
         blame.idle_ns += idle_ns;
+        stall.stack.into_iter().for_each(|stack| *blame.by_stack.entry(stack).or_default() += idle_ns);
         blame.worst.add(idle_ns, *stall);
     }
 }

@@ -53,13 +53,14 @@ pub fn headline(report: &Report) -> String {
             duration(time),
             brief(name)
         ),
+        _ if report.samples.count > 0 => "No function or wait stands out in the samples.".into(),
         _ => "No GPU work, call or range was recorded, so nothing stands out.".into(),
     }
 }
 
 pub fn next_step(report: &Report) -> NextStep {
-    let is_empty =
-        report.devices.is_empty() && report.api.count + report.markers.count + report.operators.count == 0;
+    let is_empty = report.devices.is_empty()
+        && report.api.count + report.markers.count + report.operators.count + report.samples.count == 0;
     match report.findings.first() {
         Some(found) => found.next.clone(),
         None if is_empty => NextStep { command: "wavetap check".into(), shows: "what can be recorded here" },

@@ -3,10 +3,12 @@
 
 mod ahead;
 mod amd;
+mod call_trees;
 mod config;
 mod csv;
 mod error;
 mod export;
+mod folded;
 mod import;
 mod inputs;
 pub mod journal;
@@ -32,5 +34,5 @@ pub use inputs::{Found, Inputs, PREVIOUS_FOLDER, Profile};
 pub use output::{Destination, Format, create_private_folder};
 pub use recording::Recording;
 pub use scratch::Scratch;
-pub use style::{AgentIndex, KernelNames, Style, SummaryStyle};
+pub use style::{AgentIndex, CallTreeStyle, KernelNames, Style, SummaryStyle, SystemsNames};
 pub use window::{Bound, Edges, Window};

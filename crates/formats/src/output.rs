@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 
 use wavetap_model::{Catalog, Event, ProcessId};
 
-use crate::{Error, Result, Scratch, Style, Written, amd, config, csv, json, otf2, perfetto, rocpd, summary};
+use crate::{
+    Error, Result, Scratch, Style, SystemsNames, Written, amd, call_trees, config, csv, folded, json, otf2,
+    perfetto, rocpd, summary,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
@@ -17,6 +20,9 @@ pub enum Format {
     Csv,
     Json,
     Otf2,
+    Folded,
+    /// rocprof-sys's tables.
+    CallTrees,
     /// rocprofv3's tables of totals.
     Summary,
     /// The options.
@@ -50,7 +56,10 @@ impl Destination {
     /// Whether the folder's entry of this name is an export. A program may well have its own `app_results.json`.
     pub fn has_export(&self, name: &str) -> bool {
         match self.ending_of(name) {
-            Some(rocpd::ENDING | perfetto::ENDING | otf2::ANCHOR) => true,
+            Some(rocpd::ENDING | perfetto::ENDING | otf2::ANCHOR | folded::ENDING) => true,
+            Some(ending) if call_trees::has_ending(ending) => {
+                starts_with(&self.file(ending), call_trees::START)
+            }
             Some(otf2::DEFINITIONS | otf2::FOLDER) => self.file(otf2::ANCHOR).exists(),
             Some(ending @ (json::ENDING | config::ENDING)) => starts_with(&self.file(ending), json::ROOT_KEY),
             Some(ending) => csv::has_ending(ending),
@@ -118,6 +127,8 @@ pub struct Output {
     destination: Destination,
     /// How many more bytes of records it takes to be kept.
     bytes_lacking: u64,
+    takes_cpu_events: bool,
+    systems_names: Option<SystemsNames>,
     /// Stands for all its files in an error.
     shown: PathBuf,
 }
@@ -136,6 +147,8 @@ impl Output {
             Format::Csv => "*.csv",
             Format::Json => json::ENDING,
             Format::Otf2 => otf2::ANCHOR,
+            Format::Folded => folded::ENDING,
+            Format::CallTrees => "*_clock.txt",
             Format::Config => config::ENDING,
             Format::Summary => style.summary.file.as_deref().unwrap_or("summary"),
         });
@@ -149,6 +162,8 @@ impl Output {
                 Format::Csv => Box::new(csv::Tables::new(place, style)),
                 Format::Json => Box::new(json::Document::create(place, style)?),
                 Format::Otf2 => Box::new(otf2::Archive::create(place, style)?),
+                Format::Folded => Box::new(folded::Stacks::new(place)),
+                Format::CallTrees => Box::new(call_trees::Trees::new(place, style)),
                 Format::Summary => Box::new(summary::Summary::new(place, style)),
                 Format::Config => Box::new(config::Config(place, style.clone())),
             };
@@ -161,6 +176,11 @@ impl Output {
             draft,
             destination,
             bytes_lacking: if format == Format::Config { 0 } else { style.minimum_bytes },
+            takes_cpu_events: matches!(
+                format,
+                Format::Rocpd | Format::Perfetto | Format::Folded | Format::CallTrees
+            ),
+            systems_names: style.systems_names.clone(),
             shown,
         })
     }
@@ -170,11 +190,12 @@ impl Output {
             self.bytes_lacking =
                 self.bytes_lacking.saturating_sub(events.iter().map(amd::record_bytes).sum());
         }
-        self.writer.write(catalog, events).map_err(Error::writing(&self.shown))
+        let mut taken = events.split(|event| !self.takes_cpu_events && matches!(event, Event::Cpu(_)));
+        taken.try_for_each(|events| self.writer.write(catalog, events)).map_err(Error::writing(&self.shown))
     }
 
     pub fn finish(self, catalog: &Catalog, written: &mut Written) -> Result<()> {
-        let Output { members, writer, draft, destination, bytes_lacking, shown } = self;
+        let Output { members, writer, draft, destination, bytes_lacking, shown, systems_names, .. } = self;
         if bytes_lacking > 0 {
             return Ok(());
         }
@@ -186,11 +207,16 @@ impl Output {
         let names = names.map_err(Error::writing(&shown))?;
         let is_foreign =
             |name: &&String| destination.folder.join(name).exists() && !destination.may_replace(name);
-        if let Some(name) = names.iter().find(is_foreign) {
+        if let Some(name) = names.iter().filter(|_| systems_names.is_none()).find(is_foreign) {
             return Err(Error::Occupied(destination.folder.join(name)));
         }
         for name in names {
-            let (from, to) = (draft.path().join(&name), destination.folder.join(&name));
+            let renamed = systems_names
+                .as_ref()
+                .zip(destination.ending_of(&name))
+                .map(|(names, ending)| names.file(&destination.stem, ending));
+            let (from, to) =
+                (draft.path().join(&name), destination.folder.join(renamed.as_ref().unwrap_or(&name)));
             let publish = || {
                 if !from.is_dir() {
                     fs::set_permissions(&from, Permissions::from_mode(0o600))?;

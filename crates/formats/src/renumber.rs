@@ -23,6 +23,9 @@ pub struct Renumbering {
     code_objects: IdList<CodeObjectId, CodeObjectId>,
     symbols: IdList<SymbolId, SymbolId>,
     scopes: IdList<ScopeId, ScopeId>,
+    functions: IdList<FunctionId, FunctionId>,
+    stacks: IdList<StackId, StackId>,
+    tracks: IdList<TrackId, TrackId>,
     /// Added to call ids, which each journal counts from the same start.
     call_base: u64,
 }
@@ -115,6 +118,20 @@ impl Renumbering {
                 map_some(&self.names, &mut scope.domain)?;
                 append(&mut self.scopes, id, || catalog.scopes.push(scope))
             }
+            Definition::Function(id, function) => {
+                append(&mut self.functions, id, || catalog.functions.push(function))
+            }
+            Definition::Stacks(first, mut caller, frames) => {
+                map_some(&self.stacks, &mut caller)?;
+                (first.index()..).zip(frames).try_for_each(|(id, (mut function, line))| {
+                    map(&self.functions, &mut function)?;
+                    let stack = Stack { caller, function, line };
+                    append(&mut self.stacks, StackId::from_index(id), || {
+                        *caller.insert(catalog.stacks.push(stack))
+                    })
+                })
+            }
+            Definition::Track(id, track) => append(&mut self.tracks, id, || catalog.tracks.push(track)),
             Definition::Loss(mut loss) => {
                 map_some(&self.processes, &mut loss.process).map(|()| catalog.losses.push(loss))
             }
@@ -137,6 +154,7 @@ impl Renumbering {
                 self.call(&mut call.id);
                 call.parent.iter_mut().for_each(|parent| self.call(parent));
                 map_some(&self.names, &mut call.library)?;
+                map_some(&self.stacks, &mut call.stack)?;
                 map(&self.threads, &mut call.thread)?;
                 map(&self.names, &mut call.name)
             }
@@ -158,6 +176,14 @@ impl Renumbering {
                 map_some(&self.devices, &mut allocation.device)?;
                 self.origin(&mut allocation.origin)
             }
+            Event::Cpu(Cpu { thread, kind, .. }) => {
+                map(&self.threads, thread)?;
+                match kind {
+                    CpuKind::Sample(sample) => map(&self.stacks, &mut sample.stack),
+                    CpuKind::Reading { track, .. } => map(&self.tracks, track),
+                    CpuKind::Turn { .. } => Ok(()),
+                }
+            }
             Event::Paging(paging) => {
                 map(&self.threads, &mut paging.thread)?;
                 map_some(&self.names, &mut paging.operation)?;
@@ -175,6 +201,7 @@ impl Renumbering {
     fn origin(&self, origin: &mut Origin) -> Result<()> {
         origin.call.iter_mut().for_each(|call| self.call(call));
         map(&self.threads, &mut origin.thread)?;
+        map_some(&self.stacks, &mut origin.stack)?;
         map_some(&self.scopes, &mut origin.scope)
     }
 

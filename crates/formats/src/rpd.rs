@@ -73,7 +73,7 @@ fn operations(database: &Sqlite, import: &mut Import) -> Result<(), Fault> {
         let work = Work {
             span,
             stream: import.stream(process, device, queue, None),
-            origin: Origin { thread, call, scope: None },
+            origin: Origin { thread, call, scope: None, stack: None },
             node: None,
         };
         let event = if kind.starts_with("Copy") || kind.starts_with("Memcpy") {

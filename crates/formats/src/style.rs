@@ -36,6 +36,41 @@ pub struct Style {
     /// The options, for the formats that keep them.
     pub config: serde_json::Map<String, serde_json::Value>,
     pub summary: SummaryStyle,
+    pub call_trees: CallTreeStyle,
+    pub systems_names: Option<SystemsNames>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CallTreeStyle {
+    pub without_text: bool,
+    pub json: bool,
+    /// Also handed back, to be printed.
+    pub printed: bool,
+    /// Each name has one row, wherever it was called.
+    pub flat: bool,
+    pub joins_threads: bool,
+    pub without_inlined: bool,
+}
+
+/// rocprof-sys names a file `<prefix><kind><stem>.<extension>`.
+#[derive(Clone, Debug, Default)]
+pub struct SystemsNames {
+    pub prefix: String,
+    /// Such as `perfetto-trace.proto`.
+    pub trace: String,
+}
+
+impl SystemsNames {
+    /// For what we would name `<stem>_<ending>`.
+    pub fn file(&self, stem: &str, ending: &str) -> String {
+        let name = match ending {
+            crate::perfetto::ENDING => &self.trace,
+            crate::rocpd::ENDING => "rocpd.db",
+            _ => ending,
+        };
+        let (kind, extension) = name.split_at(name.rfind('.').unwrap_or(name.len()));
+        format!("{}{kind}{stem}{extension}", self.prefix)
+    }
 }
 
 /// Which tables the summary has.

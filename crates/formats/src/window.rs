@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, BinaryHeap};
 use std::str::FromStr;
 
-use wavetap_model::{Catalog, Event, IdList, NameId, Role, Span, Timestamp, units};
+use wavetap_model::{Catalog, Cpu, CpuKind, Event, IdList, NameId, Role, Span, Timestamp, units};
 
 use crate::{Error, Recording, Result};
 
@@ -105,6 +105,11 @@ impl Window {
             let span = event.span();
             // One that only touches an edge belongs to the window on its other side.
             let part = span.overlap(self.span).filter(|part| *part == span || part.nanoseconds() > 0);
+            if let (Some(part), Event::Cpu(Cpu { span: own, kind: CpuKind::Sample(sample), .. })) =
+                (part, &mut *event)
+            {
+                return sample.within(span, part).map(|inside| (*sample, *own) = (inside, part)).is_some();
+            }
             match (part, self.edges) {
                 (Some(part), Edges::Clip) => *event.span_mut() = part,
                 (Some(_), Edges::Keep) => {}

@@ -13,6 +13,9 @@ pub struct Catalog {
     pub code_objects: IdList<CodeObjectId, CodeObject>,
     pub symbols: IdList<SymbolId, Symbol>,
     pub scopes: IdList<ScopeId, Scope>,
+    pub functions: IdList<FunctionId, Function>,
+    pub stacks: IdList<StackId, Stack>,
+    pub tracks: IdList<TrackId, Track>,
     pub losses: Vec<Loss>,
     pub notes: Vec<Note>,
     /// A profile that belongs to it could not be read.
@@ -67,6 +70,14 @@ impl Catalog {
         std::iter::successors(Some(&self.scopes[scope]), |scope| {
             scope.parent.map(|parent| &self.scopes[parent])
         })
+    }
+
+    /// The stack's frame and those of its callers, innermost first.
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = (&Function, u32)> {
+        std::iter::successors(Some(&self.stacks[stack]), |stack| {
+            stack.caller.map(|caller| &self.stacks[caller])
+        })
+        .map(|stack| (&self.functions[stack.function], stack.line))
     }
 
     /// The name of the innermost range that was open at the call.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::id::*;
-use crate::{Span, Timestamp};
+use crate::{Function, Span, Timestamp, Track};
 
 /// A run, process, thread or device may be defined again, and the later definition stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,10 @@ pub enum Definition {
     CodeObject(CodeObjectId, CodeObject),
     Symbol(SymbolId, Symbol),
     Scope(ScopeId, Scope),
+    Function(FunctionId, Function),
+    /// The stacks from this id on: the caller of the first, and each one's function and line. Each calls the next.
+    Stacks(StackId, Option<StackId>, Vec<(FunctionId, u32)>),
+    Track(TrackId, Track),
     Loss(Loss),
     Note(Note),
 }
@@ -41,6 +45,9 @@ pub struct Run {
     /// Recording was off for parts of the window.
     #[serde(default)]
     pub intermittent: bool,
+    /// Threads' turns on the cores were asked for.
+    #[serde(default)]
+    pub scheduling: bool,
     /// `None` until the recording is over, and so in a journal that was cut.
     pub ended: Option<Timestamp>,
     /// `None` if the recording ended before the command did.
@@ -234,6 +241,7 @@ pub enum LossCause {
     DroppedByDriver,
     /// An export tells only how many its recording lost.
     BeforeExport,
+    ContextSwitches,
 }
 
 /// Something that the user should know, as a whole sentence.

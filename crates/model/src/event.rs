@@ -1,6 +1,6 @@
 //! Things that happen, at a time or over a span.
 
-use crate::{CallId, DeviceId, NameId, ScopeId, Span, StreamId, SymbolId, ThreadId};
+use crate::{CallId, Cpu, DeviceId, NameId, ScopeId, Span, StackId, StreamId, SymbolId, ThreadId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
@@ -11,6 +11,7 @@ pub enum Event {
     Fill(Fill),
     Allocation(Allocation),
     Paging(Paging),
+    Cpu(Cpu),
 }
 
 impl Event {
@@ -20,6 +21,7 @@ impl Event {
             Event::Marker(Marker { span, .. })
             | Event::Call(Call { span, .. })
             | Event::Allocation(Allocation { span, .. })
+            | Event::Cpu(Cpu { span, .. })
             | Event::Paging(Paging { span, .. }) => *span,
             Event::Kernel(Kernel { work, .. })
             | Event::Copy(MemoryCopy { work, .. })
@@ -33,6 +35,7 @@ impl Event {
             Event::Marker(Marker { span, .. })
             | Event::Call(Call { span, .. })
             | Event::Allocation(Allocation { span, .. })
+            | Event::Cpu(Cpu { span, .. })
             | Event::Paging(Paging { span, .. }) => span,
             Event::Kernel(Kernel { work, .. })
             | Event::Copy(MemoryCopy { work, .. })
@@ -57,7 +60,7 @@ impl Event {
         match *self {
             Event::Marker(Marker { thread, id, .. }) => (thread, id),
             Event::Call(Call { thread, id, .. }) => (thread, Some(id)),
-            Event::Paging(Paging { thread, .. }) => (thread, None),
+            Event::Paging(Paging { thread, .. }) | Event::Cpu(Cpu { thread, .. }) => (thread, None),
             Event::Allocation(Allocation { origin, .. })
             | Event::Kernel(Kernel { work: Work { origin, .. }, .. })
             | Event::Copy(MemoryCopy { work: Work { origin, .. }, .. })
@@ -86,6 +89,13 @@ macro_rules! stored_enum {
             }
         }
     };
+}
+
+stored_enum! {
+    /// What a thread was doing: the first two on a CPU, and the others waiting.
+    State {
+        User = "user", Kernel = "kernel", Lock = "lock", Sleep = "sleep", Io = "io", Child = "child", Other = "other",
+    }
 }
 
 stored_enum! {
@@ -213,6 +223,7 @@ pub struct Call {
     /// For `Api::Library`, a name such as `ROCJPEG_API`.
     pub library: Option<NameId>,
     pub class: CallClass,
+    pub stack: Option<StackId>,
     pub failed: bool,
     pub unfinished: bool,
 }
@@ -226,6 +237,7 @@ pub struct Origin {
     pub call: Option<CallId>,
     /// The ranges that were open at the call.
     pub scope: Option<ScopeId>,
+    pub stack: Option<StackId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -40,6 +40,10 @@ ids! {
     SymbolId;
     /// A set of marker ranges that were open together.
     ScopeId;
+    FunctionId;
+    /// A frame, with all its callers.
+    StackId;
+    TrackId;
 }
 
 /// Ties an API call to the work that it caused. Unique within a recording.

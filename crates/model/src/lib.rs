@@ -4,16 +4,20 @@
 //! they point to. A [`Definition`] enters the catalog before the first event that uses its id.
 
 mod catalog;
+mod cpu;
 mod definition;
 mod event;
 mod id;
 mod role;
 mod time;
+mod tree;
 pub mod units;
 
 pub use catalog::{Catalog, UnknownId};
+pub use cpu::*;
 pub use definition::*;
 pub use event::*;
 pub use id::*;
 pub use role::Role;
 pub use time::{ClockMap, Span, Timestamp};
+pub use tree::{Node as TreeNode, Tree};

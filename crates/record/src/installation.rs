@@ -13,12 +13,14 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::{Error, Result};
 
 const AGENT: &str = "libwavetap-agent.so";
+const WRAPPING_AGENT: &str = "libwavetap-wrapping-agent.so";
 const PLUGIN: &str = "libwavetap-plugin.so";
 /// A socket's path holds 107 bytes, and ours adds about 30 to the folder's.
 const MAX_FOLDER_BYTES: usize = 70;
 
-const FILES: [(&str, &[u8]); 5] = [
-    (AGENT, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/libwavetap_agent.so"))),
+const FILES: [(&str, &[u8]); 6] = [
+    (AGENT, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/agent.so"))),
+    (WRAPPING_AGENT, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/wrapping_agent.so"))),
     (PLUGIN, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/libwavetap_plugin.so"))),
     ("python/roctx/__init__.py", include_bytes!("../../../python/roctx/__init__.py")),
     ("python/roctx/_api.py", include_bytes!("../../../python/roctx/_api.py")),
@@ -29,6 +31,8 @@ pub struct Installation {
     /// Only this user can enter it.
     pub private_folder: PathBuf,
     pub agent: PathBuf,
+    /// It also hides the functions of pthreads and MPI.
+    pub wrapping_agent: PathBuf,
     pub plugin: PathBuf,
     pub python_path: PathBuf,
 }
@@ -64,8 +68,9 @@ impl Installation {
             }
         }
         link_launcher(&folder)?;
-        let [agent, plugin, python_path] = [AGENT, PLUGIN, "python"].map(|name| folder.join(name));
-        Ok(Installation { private_folder, agent, plugin, python_path })
+        let [agent, wrapping_agent, plugin, python_path] =
+            [AGENT, WRAPPING_AGENT, PLUGIN, "python"].map(|name| folder.join(name));
+        Ok(Installation { private_folder, agent, wrapping_agent, plugin, python_path })
     }
 }
 

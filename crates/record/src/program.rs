@@ -88,8 +88,9 @@ pub fn variables(
             before.iter().map(OsString::as_os_str).chain(old.as_deref()).chain(after).collect();
         (name.into(), items.join(OsStr::new(separator)))
     };
-    let (agent, plugin, kinds) =
-        (installation.agent.as_os_str(), installation.plugin.as_os_str(), session.kinds);
+    let agent =
+        if session.kinds.has(Kinds::WRAPPED) { &installation.wrapping_agent } else { &installation.agent };
+    let (agent, plugin, kinds) = (agent.as_os_str(), installation.plugin.as_os_str(), session.kinds);
     let mut variables = vec![
         (OsStr::from_bytes(SESSION_VARIABLE.to_bytes()).into(), session.to_string().into()),
         list("LD_PRELOAD", ":", &settings.preload, Some(agent)),

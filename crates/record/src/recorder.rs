@@ -18,7 +18,7 @@ use crate::program::{self, Program, release_inherited_descriptors};
 use crate::signals::{Inherited, Signals, sleep_until_readable};
 use crate::stragglers::Stragglers;
 use crate::target::Target;
-use crate::{Error, Installation, Naming, Output, Result, Settings, Siblings, Tail, job};
+use crate::{Error, Installation, Naming, Output, Result, Settings, Siblings, Tail, job, perf_is_fatal};
 
 /// Between passes. The default buffer outlasts the longer pause at the fastest that a thread can emit.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
@@ -89,6 +89,8 @@ impl Recorder {
         let schedule = settings.schedule(started.0);
         let run = describe_run(settings, started, &schedule, adopted_pid.unwrap_or(std::process::id()));
         let socket = installation.private_folder.join(format!("{}-{:x}", std::process::id(), started.0));
+        let uses_perf =
+            settings.sampling.frequency > 0 || settings.sampling.scheduling || settings.telemetry.is_on();
         let session = Session {
             kinds: settings.kinds,
             clock: choose_clock(),
@@ -98,6 +100,8 @@ impl Recorder {
             starts_paused: settings.starts_paused,
             collector_pid: std::process::id(),
             adopted_pid: adopted_pid.unwrap_or(0),
+            sample_period_ns: settings.sampling.period_ns(),
+            avoids_perf: uses_perf && perf_is_fatal(),
             schedule,
             variables: &settings.recorded_variables.join(","),
             socket: socket.to_str().unwrap_or_default(),
@@ -106,7 +110,7 @@ impl Recorder {
         let (writer, journal) = JournalFile::start(&settings.output, &run, &installation.private_folder)?;
         let launch = || {
             let tail = Tail::new(journal.copy()?);
-            let collector = Collector::new(writer, &run, &session)?;
+            let collector = Collector::new(writer, &run, &session, settings)?;
             Ok((
                 tail,
                 collector,
@@ -132,7 +136,7 @@ impl Recorder {
         })
     }
 
-    fn pid(&self) -> u32 {
+    pub fn pid(&self) -> u32 {
         self.target.pid()
     }
 
@@ -237,7 +241,7 @@ impl Recorder {
             let pause = if found_records || self.exit.is_some() { BUSY_PAUSE } else { IDLE_PAUSE };
             sleep_until_readable(
                 [self.signals.descriptor(), self.collector.descriptor()],
-                pause.saturating_sub(began.elapsed()),
+                pause.saturating_sub(began.elapsed()).min(self.collector.until_next_look()),
             );
         }
     }
@@ -305,6 +309,7 @@ fn describe_run(settings: &Settings, started: Timestamp, schedule: &Schedule, la
         started_unix_ns: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
         window: Span { start: Timestamp(schedule.start()), end: Timestamp(schedule.end()) },
         intermittent: schedule.has_gaps(),
+        scheduling: settings.sampling.scheduling,
         ended: None,
         exit: None,
     }

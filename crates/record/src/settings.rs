@@ -15,6 +15,85 @@ pub struct Period {
 
 impl Period {
     pub const ALWAYS: Period = Period { delay: Duration::ZERO, length: Duration::MAX, count: 1 };
+
+    /// Whether its first stretch holds the time this long after the start.
+    pub(crate) fn has(&self, since_start_ns: u64) -> bool {
+        Duration::from_nanos(since_start_ns).checked_sub(self.delay).is_some_and(|time| time < self.length)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    /// For each second of a thread's CPU time, or zero for no stacks.
+    pub frequency: u32,
+    pub waits: bool,
+    /// Threads' turns on the cores.
+    pub scheduling: bool,
+    /// Narrows the recording's own.
+    pub period: Period,
+}
+
+impl Sampling {
+    pub const MAX_FREQUENCY: u32 = 20_000;
+
+    pub fn at(frequency: u32) -> Sampling {
+        Sampling { frequency, waits: frequency > 0, scheduling: false, period: Period::ALWAYS }
+    }
+
+    /// A little more than the round figure, so as not to keep step with a program that has one too.
+    pub(crate) fn period_ns(&self) -> u64 {
+        1_006_180_000u64.checked_div(self.frequency.into()).unwrap_or(0)
+    }
+
+    /// Between looks at the threads from outside, each of which costs wavetap a few system calls for each thread.
+    pub(crate) fn look_period_ns(&self) -> u64 {
+        if self.scheduling { 2_000_000 } else { self.period_ns().max(2_000_000) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum GpuMetric {
+    Use,
+    Memory,
+    Power,
+    Temperature,
+}
+
+impl GpuMetric {
+    pub const ALL: [GpuMetric; 4] =
+        [GpuMetric::Use, GpuMetric::Memory, GpuMetric::Power, GpuMetric::Temperature];
+}
+
+#[derive(Clone)]
+pub struct Telemetry {
+    pub cpu: bool,
+    pub memory: bool,
+    pub gpu: Vec<GpuMetric>,
+    /// The kernel's, by name.
+    pub counters: Vec<String>,
+    /// The cores whose own frequency is read, and the GPUs. `None` is all.
+    pub cores: Option<Vec<u32>>,
+    pub gpus: Option<Vec<u32>>,
+    pub interval: Duration,
+    /// Narrows the recording's own.
+    pub period: Period,
+}
+
+impl Telemetry {
+    pub const NONE: Telemetry = Telemetry {
+        cpu: false,
+        memory: false,
+        gpu: Vec::new(),
+        counters: Vec::new(),
+        cores: Some(Vec::new()),
+        gpus: None,
+        interval: Duration::from_millis(50),
+        period: Period::ALWAYS,
+    };
+
+    pub(crate) fn is_on(&self) -> bool {
+        self.cpu || self.memory || !self.gpu.is_empty() || !self.counters.is_empty()
+    }
 }
 
 #[derive(Clone)]
@@ -22,10 +101,14 @@ pub struct Settings {
     /// The program and its arguments; never empty.
     pub command: Vec<OsString>,
     pub kinds: Kinds,
+    pub sampling: Sampling,
+    pub telemetry: Telemetry,
     /// One after another; never empty.
     pub periods: Vec<Period>,
     pub pausing: Pausing,
     pub starts_paused: bool,
+    /// If there are any, a process is recorded only while it has a range with one of these names open.
+    pub selected_ranges: Vec<String>,
     pub lossy: bool,
     pub wait_for_children: bool,
     /// How much one process may store before it must wait for the collector.
@@ -49,9 +132,12 @@ impl Settings {
         Settings {
             command,
             kinds: Kinds::MARKERS | work | Kinds::CUDA_CALLS | Kinds::HIP_CALLS | Kinds::RCCL,
+            sampling: Sampling::at(0),
+            telemetry: Telemetry::NONE,
             periods: vec![Period::ALWAYS],
             pausing: Pausing::ByThread,
             starts_paused: false,
+            selected_ranges: Vec::new(),
             lossy: false,
             wait_for_children: false,
             buffer_bytes: Settings::DEFAULT_BUFFER_BYTES,

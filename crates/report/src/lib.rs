@@ -1,6 +1,7 @@
 //! Shows a [`Report`](wavetap_analysis::Report) or a comparison as terminal text, Markdown, JSON or HTML.
 
 mod comparison;
+mod cpu_tables;
 mod html;
 mod layout;
 mod markdown;

@@ -5,7 +5,10 @@ use std::cmp::Reverse;
 use wavetap_analysis::{DeviceUse, KernelTotal, Report, Timing, Transfers};
 use wavetap_model::units::{bandwidth, percent};
 
+use crate::cpu_tables as cpu;
 use crate::table::{Cell, Table};
+
+const SAMPLED_ROWS: usize = 25;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Section {
@@ -14,21 +17,55 @@ pub enum Section {
     Transfers,
     Ranges,
     Api,
+    Cpu,
+    Telemetry,
 }
 
 impl Section {
-    pub const ALL: [Section; 5] =
-        [Section::Gaps, Section::Kernels, Section::Transfers, Section::Ranges, Section::Api];
+    pub const ALL: [Section; 7] = [
+        Section::Gaps,
+        Section::Kernels,
+        Section::Transfers,
+        Section::Ranges,
+        Section::Api,
+        Section::Cpu,
+        Section::Telemetry,
+    ];
 
     pub(crate) fn tables(self, report: &Report, limit: usize) -> Vec<Table> {
         let tables = match self {
-            Section::Gaps => [devices(report), gaps(report, limit), slow_steps(report, limit)],
+            Section::Gaps => vec![
+                devices(report),
+                cpu::idle_code(report, limit),
+                gaps(report, limit),
+                slow_steps(report, limit),
+            ],
             Section::Kernels => {
-                [kernels(report, limit, true), kernel_resources(report, limit), graph_nodes(report, limit)]
+                vec![
+                    kernels(report, limit, true),
+                    kernel_resources(report, limit),
+                    cpu::launches(report, limit),
+                    graph_nodes(report, limit),
+                ]
             }
-            Section::Transfers => [transfers(report, limit), driver_events(report), None],
-            Section::Ranges => [ranges(report, limit), operators(report, limit), functions(report, limit)],
-            Section::Api => [host_time(report), calls(report, limit), stalls(report, limit)],
+            Section::Transfers => vec![transfers(report, limit), driver_events(report)],
+            Section::Ranges => {
+                vec![ranges(report, limit), operators(report, limit), functions(report, limit)]
+            }
+            Section::Api => vec![host_time(report), calls(report, limit), stalls(report, limit)],
+            Section::Cpu => {
+                // Most functions have a sample or two.
+                let limit = if limit == usize::MAX { SAMPLED_ROWS } else { limit };
+                let [own, total] = [false, true].map(|by_total| cpu::functions(report, limit, by_total));
+                vec![
+                    own,
+                    total,
+                    cpu::call_tree(report, 4 * limit.min(usize::MAX / 4)),
+                    cpu::waits(report, limit, false),
+                    cpu::threads(report, limit),
+                ]
+            }
+            Section::Telemetry => vec![cpu::telemetry(report, limit)],
         };
         tables.into_iter().flatten().collect()
     }
@@ -40,6 +77,10 @@ impl Section {
             Section::Transfers => "No copies were recorded.",
             Section::Ranges => "No ranges or operators were recorded.",
             Section::Api => "No API calls were recorded.",
+            Section::Cpu => "No CPU samples were recorded.",
+            Section::Telemetry => {
+                "No telemetry was recorded; `wavetap run --profile cpu,gpu,memory` does that."
+            }
         }
     }
 }

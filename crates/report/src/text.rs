@@ -5,7 +5,7 @@ use wavetap_model::units::duration;
 
 use crate::layout::{WIDTH, abridge, paragraph, printable, table};
 use crate::table::Table;
-use crate::{Options, prose, tables};
+use crate::{Options, cpu_tables, prose, tables};
 
 const MAX_DEVICES: usize = 8;
 const MAX_CAVEATS: usize = 8;
@@ -46,11 +46,18 @@ fn brief_tables(report: &Report, rows: usize) -> Vec<String> {
         // A profiler's lone range around everything says nothing beside the operators.
         tables::ranges(report, rows).filter(|_| report.operators.count == 0 || report.ranges().count() > 1),
         tables::operators(report, rows),
+        cpu_tables::launches(report, rows),
+        cpu_tables::functions(report, rows, false).filter(|_| report.devices.is_empty()),
+        cpu_tables::waits(report, rows, true).filter(|_| report.devices.is_empty()),
     ]
     .into_iter()
     .flatten()
     .collect();
-    all.extend(tables::calls(report, rows).filter(|_| all.len() < 3));
+    all.extend(tables::calls(report, rows).filter(|_| all.len() < 3 || report.devices.is_empty()));
+    all.extend(
+        cpu_tables::idle_code(report, rows.min(3))
+            .filter(|_| all.len() < 4 && report.findings.iter().any(|found| found.kind == "idle_gpu")),
+    );
     all.iter().map(table).collect()
 }
 

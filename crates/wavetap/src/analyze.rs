@@ -20,10 +20,11 @@ pub fn analyze(options: &cli::Analyze) -> Result<()> {
     let page = options.html.as_ref().map(|file| (file, followers::timeline(move || source.open())));
     let mut report = reading::report(&inputs)?;
 
-    let &cli::Analyze { summary, all, gaps, kernels, transfers, ranges, api, top, .. } = options;
+    let &cli::Analyze { summary, all, gaps, kernels, transfers, ranges, api, cpu, telemetry, top, .. } =
+        options;
     let chosen = Section::ALL
         .into_iter()
-        .zip([gaps, kernels, transfers, ranges, api])
+        .zip([gaps, kernels, transfers, ranges, api, cpu, telemetry])
         .filter(|(_, is_chosen)| all || *is_chosen);
     let paths =
         if options.paths.len() <= NAMED_PATHS { reading::quoted(&options.paths) } else { String::new() };

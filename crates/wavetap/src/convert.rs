@@ -59,6 +59,7 @@ pub fn write(inputs: &Inputs, formats: &[Format], style: &Style, name: &Destinat
     for (index, outcome) in outcomes.into_iter().enumerate() {
         let Exported { written, warnings } = outcome?;
         warnings.iter().filter(|_| index == 0).for_each(|warning| say(warning));
+        written.iter().flat_map(|written| written.text.lines()).for_each(say);
         files.extend(written.into_iter().flat_map(|written| written.files));
     }
     Ok(files)

@@ -10,6 +10,7 @@ mod query;
 mod reading;
 mod recording;
 mod rocpd;
+mod rocprof_sys;
 mod rocprofv3;
 mod rows;
 mod run;
@@ -26,12 +27,19 @@ use crate::cli::Command;
 fn main() -> ExitCode {
     let command = if shims::called_as(rocprofv3::NAME) {
         Command::Rocprofv3(Box::new(rocprofv3::Options::parse()))
+    } else if shims::called_as(rocprof_sys::RUN) {
+        Command::RocprofSysRun(Box::new(rocprof_sys::Options::parse()))
+    } else if shims::called_as(rocprof_sys::SAMPLE) {
+        Command::RocprofSysSample(Box::new(rocprof_sys::Options::parse()))
     } else {
         rocpd::parse_if_called_as().map_or_else(Command::parse, |command| Command::Rocpd(Box::new(command)))
     };
     let outcome = match command {
         Command::Check(options) => check::check(&options),
         Command::Run(options) => run::run(options),
+        Command::Sample(options) => run::sample(options),
+        Command::RocprofSysRun(options) => rocprof_sys::run(*options, false),
+        Command::RocprofSysSample(options) => rocprof_sys::run(*options, true),
         Command::Analyze(options) => reading::guarded(analyze::analyze, &options),
         Command::Diff(options) => reading::guarded(diff::diff, &options),
         Command::Query(options) => reading::guarded(query::query, &options),

@@ -1,4 +1,4 @@
-//! `wavetap run`.
+//! `wavetap run` and `wavetap sample`.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -6,17 +6,29 @@ use std::time::Duration;
 
 use anyhow::Result;
 use wavetap_formats::{Destination, Routing, Style};
-use wavetap_record::{Output, Period, Recorder, Settings, exit_as};
+use wavetap_record::{GpuMetric, Kinds, Output, Period, Recorder, Sampling, Settings, Telemetry, exit_as};
 
-use crate::cli::{self, Trace, usage_error};
+use crate::cli::{self, Profile, Trace, usage_error};
 use crate::recording::{Plan, record_and_report};
+use crate::terminal::to_stderr;
+
+const COUNTERS: [&str; 4] = ["cycles", "instructions", "cache-misses", "branch-misses"];
+
+pub fn sample(mut options: cli::Run) -> Result<()> {
+    if *options.frequency.get_or_insert(1000) == 0 {
+        usage_error("sample needs a --frequency above zero");
+    } else if options.profile.is_empty() {
+        options.profile = vec![Profile::Cpu, Profile::Memory];
+    }
+    run(options)
+}
 
 /// Returns only if the program could not be started.
 pub fn run(options: cli::Run) -> Result<()> {
     let formats = cli::formats(&options.format);
     let mut recorder = Recorder::start(&settings(options))?;
     let routing = Routing::One(Destination::beside(recorder.journal().unwrap_or(Path::new(""))));
-    record_and_report(&mut recorder, &Plan::new(formats, Style::default(), routing));
+    to_stderr(&record_and_report(&mut recorder, &Plan::new(formats, Style::default(), routing)));
     exit_as(recorder.wait_for_exit())
 }
 
@@ -26,8 +38,25 @@ fn settings(options: cli::Run) -> Settings {
     }
     let (defaults, length) =
         (Settings::new(split_if_quoted(options.command)), options.duration.unwrap_or(Duration::MAX));
+    let has = |profile| options.profile.contains(&profile) || options.profile.contains(&Profile::All);
+    let is_off = options.profile.contains(&Profile::None);
+    if is_off && options.profile.iter().any(|profile| *profile != Profile::None) {
+        usage_error("--profile none cannot go with other kinds");
+    }
+    let traced = if options.trace.is_empty() { defaults.kinds } else { Trace::union(&options.trace) };
     Settings {
-        kinds: if options.trace.is_empty() { defaults.kinds } else { Trace::union(&options.trace) },
+        kinds: traced | if options.launch_stacks { Kinds::LAUNCH_STACKS } else { Kinds::NONE },
+        sampling: Sampling {
+            scheduling: has(Profile::Cpu),
+            ..Sampling::at(options.frequency.unwrap_or(if is_off { 0 } else { 100 }))
+        },
+        telemetry: Telemetry {
+            cpu: has(Profile::Cpu),
+            memory: has(Profile::Memory),
+            gpu: if has(Profile::Gpu) { GpuMetric::ALL.into() } else { Vec::new() },
+            counters: if has(Profile::Cpu) { COUNTERS.map(Into::into).into() } else { Vec::new() },
+            ..Telemetry::NONE
+        },
         periods: vec![Period { delay: options.delay.unwrap_or_default(), length, count: 1 }],
         lossy: options.lossy,
         wait_for_children: options.wait_children,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use wavetap_record::replace_link;
 
 use crate::terminal::{say, to_stdout};
-use crate::{rocpd, rocprofv3};
+use crate::{rocpd, rocprof_sys, rocprofv3};
 
 pub fn called_as(name: &str) -> bool {
     env::args_os().next().is_some_and(|program| Path::new(&program).ends_with(name))
@@ -18,7 +18,9 @@ pub fn make(folder: &Path) -> Result<()> {
     let remedy =
         |path: &Path| format!("cannot make {}; choose a folder that you can write to", path.display());
     fs::create_dir_all(folder).with_context(|| remedy(folder))?;
-    let names = [rocprofv3::NAME].into_iter().chain(rocpd::NAMES.map(|(name, _)| name));
+    let names = [rocprofv3::NAME, rocprof_sys::RUN, rocprof_sys::SAMPLE]
+        .into_iter()
+        .chain(rocpd::NAMES.map(|(name, _)| name));
     let links: Vec<_> = names.map(|name| folder.join(name)).collect();
     for link in links.iter().filter(|link| link.symlink_metadata().is_ok()) {
         let is_ours =

@@ -64,6 +64,14 @@ kinds! {
     OPENMP_TARGET,
     OPENMP_DEVICE,
     OPENMP_ERROR,
+    /// A stack with every launch and copy. While sampling, waits and allocations have one in any case.
+    LAUNCH_STACKS,
+    MUTEXES,
+    READ_WRITE_LOCKS,
+    SPIN_LOCKS,
+    BARRIERS,
+    JOINS,
+    MPI,
 }
 
 impl Kinds {
@@ -73,6 +81,10 @@ impl Kinds {
     pub const LIBRARIES: Kinds = Kinds::run(Kinds::ROCDECODE, Kinds::OTHER_LIBRARIES);
     pub const OPENMP: Kinds = Kinds::run(Kinds::OPENMP_THREAD, Kinds::OPENMP_ERROR);
 
+    pub const PTHREADS: Kinds = Kinds::run(Kinds::MUTEXES, Kinds::JOINS);
+    /// These need the build of the agent that hides their functions.
+    pub const WRAPPED: Kinds = Kinds::run(Kinds::MUTEXES, Kinds::MPI);
+
     /// Both, and those declared between them.
     const fn run(first: Kinds, last: Kinds) -> Kinds {
         Kinds(2 * last.0 - first.0)
@@ -80,6 +92,10 @@ impl Kinds {
 
     pub fn has(self, any_of: Kinds) -> bool {
         self.0 & any_of.0 != 0
+    }
+
+    pub fn without(self, others: Kinds) -> Kinds {
+        Kinds(self.0 & !others.0)
     }
 
     pub fn needs_cuda(self) -> bool {

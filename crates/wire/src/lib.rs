@@ -8,6 +8,7 @@ pub mod calls;
 pub mod clock;
 mod kinds;
 mod obstacle;
+pub mod perf;
 pub mod record;
 mod schedule;
 mod segment;
@@ -16,10 +17,10 @@ mod session;
 pub use kinds::Kinds;
 pub use obstacle::Obstacle;
 pub use schedule::{Schedule, Windows};
-pub use segment::{CHUNK_BYTES, CHUNK_WORDS, Chunk, Header, IDENTITY_BYTES, MAX_CHUNKS, Segment};
+pub use segment::{CHUNK_BYTES, CHUNK_WORDS, Chunk, Header, IDENTITY_BYTES, MAX_CHUNKS, Segment, Trouble};
 pub use session::*;
 
 /// Changes with every change to a layout in this crate.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// Sent in place of the version by a program that started its own collector, as it exits.
 pub const FAREWELL: u32 = u32::MAX;

@@ -86,6 +86,16 @@ byte_enum! {
         Flushed,
         /// `name` is text for the user; `tag` is a [`Notice`].
         Notice,
+        /// Part of the bytes that go with the next of the four records below. As `Name`, with no `name`.
+        Bytes,
+        /// A `Module`. The bytes are its path.
+        Module,
+        /// A `Code`, with its bytes.
+        Code,
+        /// A [`Sample`]; `tag` is 1 if its stack is whole. The bytes are the frames that are not kept, innermost first.
+        Sample,
+        /// The stack of the next call: how many frames are kept. `tag` and the bytes are as in `Sample`.
+        CallStack,
     }
 }
 
@@ -296,6 +306,17 @@ pub struct Dispatch {
     /// These two include the symbol's own.
     pub shared_bytes: u32,
     pub local_bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    /// How many outer frames are those of the thread's previous stack.
+    pub kept: u64,
+    /// These two are since the thread's previous sample. The clock's signals come only in user code, unless they
+    /// are from a timer, and then none are counted.
+    pub cpu_ns: u64,
+    pub signals: u64,
 }
 
 /// A payload as the words that carry it.

@@ -52,11 +52,27 @@ pub struct Header {
     pub parent_pid: AtomicU32,
     /// The id of the first thread, as the process itself sees it.
     pub own_pid: AtomicU32,
+    /// A `Loader`, and a count that changes whenever a library may have been unloaded.
+    pub loader: [AtomicU64; 2],
+    pub unloads: AtomicU64,
+    /// A bit for each [`Trouble`].
+    pub troubles: AtomicU32,
+    /// Raised once what follows has been written again.
+    pub descriptions: AtomicU32,
     pub variable_count: AtomicU32,
     pub identity_len: AtomicU32,
     /// NUL-ended strings: `variable_count` of the form `NAME=value`, then the arguments.
     /// Written before the segment is sent.
     pub identity: [AtomicU8; IDENTITY_BYTES],
+}
+
+/// What stood in the way of sampling.
+#[derive(Clone, Copy)]
+pub enum Trouble {
+    OnTimer = 1,
+    NoClock = 2,
+    SignalClaimed = 4,
+    UnknownPython = 8,
 }
 
 #[repr(C)]

@@ -61,6 +61,10 @@ pub struct Session<'a> {
     pub collector_pid: u32,
     /// The process that started the collector, and waits for it at exit; zero if the collector came first.
     pub adopted_pid: u32,
+    /// The CPU time between samples, or zero for none.
+    pub sample_period_ns: u64,
+    /// A filter of system calls would end the program for `perf_event_open`.
+    pub avoids_perf: bool,
     pub schedule: Schedule,
     /// More variables to record, separated by commas.
     pub variables: &'a str,
@@ -70,7 +74,7 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     /// Gives `None` for text that another version wrote.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let mut fields = text.splitn(12, ';');
+        let mut fields = text.splitn(14, ';');
         let mut number = || fields.next()?.parse::<u64>().ok();
         if number()? != u64::from(VERSION) {
             return None;
@@ -89,6 +93,8 @@ impl<'a> Session<'a> {
             starts_paused: number()? == 1,
             collector_pid: number()? as u32,
             adopted_pid: number()? as u32,
+            sample_period_ns: number()?,
+            avoids_perf: number()? == 1,
             schedule: Schedule(fields.next()?.split_terminator(',').map(windows).collect::<Option<_>>()?),
             variables: fields.next()?,
             socket: fields.next()?,
@@ -102,7 +108,12 @@ impl fmt::Display for Session<'_> {
         let [tsc, lossy, paused] = [self.clock == Clock::Tsc, self.lossy, self.starts_paused].map(u8::from);
         let (kinds, pausing) = (self.kinds.0, self.pausing as u8);
         write!(out, "{VERSION};{kinds};{tsc};{lossy};{backlog_limit};{pausing};{paused};")?;
-        write!(out, "{collector_pid};{adopted_pid};")?;
+        write!(
+            out,
+            "{collector_pid};{adopted_pid};{};{};",
+            self.sample_period_ns,
+            u8::from(self.avoids_perf)
+        )?;
         for Windows { start, length, stride, count } in &self.schedule.0 {
             write!(out, "{start}/{length}/{stride}/{count},")?;
         }
@@ -123,15 +134,15 @@ mod tests {
 
         #[test]
         fn survives_the_environment(
-            kinds: u64, flags: [bool; 3], numbers: [u32; 3], windows: Vec<[u64; 4]>, pausing in select(&PAUSINGS[..]),
+            kinds: u64, sample_period_ns: u64, flags: [bool; 4], numbers: [u32; 3], windows: Vec<[u64; 4]>, pausing in select(&PAUSINGS[..]),
             variables in "[A-Z_,]*", socket in ".*",
         ) {
-            let ([tsc, lossy, starts_paused], [backlog_limit, collector_pid, adopted_pid]) = (flags, numbers);
+            let ([tsc, lossy, starts_paused, avoids_perf], [backlog_limit, collector_pid, adopted_pid]) = (flags, numbers);
             let windows = windows.into_iter().map(|[start, length, stride, count]| Windows { start, length, stride, count });
             let session = Session {
                 kinds: Kinds(kinds), clock: if tsc { Clock::Tsc } else { Clock::BootTime }, lossy, backlog_limit, pausing,
                 starts_paused, collector_pid, adopted_pid, schedule: Schedule(windows.collect()), variables: &variables,
-                socket: &socket,
+                socket: &socket, sample_period_ns, avoids_perf,
             };
             let text = session.to_string();
             prop_assert_eq!(Session::parse(&text), Some(session));

@@ -10,6 +10,7 @@ use wavetap_wire::{Kinds, calls};
 use super::layouts::{CALL_ENTER, CallData, SUCCESS, domain};
 use super::library::Cupti;
 use crate::os::c_bytes;
+use crate::stacks;
 use crate::thread::{self, OpenCall, Thread};
 use crate::writer::Text;
 
@@ -139,7 +140,7 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) {
 
     if call.site == CALL_ENTER {
         *state = 0;
-        thread::with(1, |Thread { open_call, writer, .. }| {
+        thread::with(1, |Thread { open_call, writer, stacks, .. }| {
             // The driver call inside a runtime call is the same call again, unless only it is known to do work.
             let trivial = function.class == CallClass::Other;
             if open_call.correlation == correlation && (trivial || !open_call.trivial) {
@@ -155,8 +156,9 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) {
             };
             let api = if domain == domain::DRIVER { Api::CudaDriver } else { Api::CudaRuntime };
             let head = Head::call(api, function.class, work);
-            if function.traced && writer.ready() && writer.named_event(head, function.name, &[correlation]) {
-                *state |= STORED;
+            if function.traced && writer.ready() {
+                stacks::store_for_call(stacks, writer, function.class);
+                *state |= if writer.named_event(head, function.name, &[correlation]) { STORED } else { 0 };
             }
         });
     } else if *state != 0 {

@@ -12,6 +12,7 @@ use super::library::{Sdk, operation_name};
 use super::{buffers, flusher, tracer};
 use crate::openmp;
 use crate::os::KeepErrno;
+use crate::stacks;
 use crate::thread::{self, Destination, Thread};
 use crate::writer::Text;
 
@@ -159,7 +160,7 @@ pub unsafe extern "C" fn on_call(callback: Callback, stored: *mut u64, table: *c
 
     if callback.phase != EXIT {
         *stored = 0;
-        thread::with(function.stored.into(), |Thread { destination, writer, .. }| {
+        thread::with(function.stored.into(), |Thread { destination, writer, stacks, .. }| {
             if function.role != Role::Plain {
                 (destination.graph, destination.next_node) =
                     (follow_graph(function.role, arguments().first), 0);
@@ -170,6 +171,7 @@ pub unsafe extern "C" fn on_call(callback: Callback, stored: *mut u64, table: *c
                 if callback.phase == ENTER { AMD } else { AMD | INSTANT },
             );
             if function.stored && writer.ready() {
+                stacks::store_for_call(stacks, writer, function.class);
                 if table.api == Api::Library {
                     writer.put_named(Head::new(Kind::Library, 0), table.name, &[]);
                 }

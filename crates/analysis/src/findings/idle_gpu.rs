@@ -1,12 +1,15 @@
 use foldhash::HashMap;
-use wavetap_model::units::{duration, percent};
+use wavetap_model::units::{brief, duration, percent};
 
-use crate::{Finding, IdleGap, NextStep, Place, Report};
+use crate::{Finding, IdleCode, IdleGap, NextStep, Place, Report};
 
 /// By words in the name of what the host was doing.
 const REMEDIES: [(&[&str], &str); 6] = [
     (&["launch", "moduleload"], "A kernel's first launch loads its code, so warm up first, or load eagerly."),
-    (&["load", "fetch"], "Load data ahead, in other threads or processes (DataLoader's num_workers)."),
+    (
+        &["load", "fetch", "collate", "getitem"],
+        "Load data ahead, in other threads or processes (DataLoader's num_workers).",
+    ),
     (
         &["mpi_", "nccl", "c10d", "gloo"],
         "Queue the next work before communicating, or send without blocking.",
@@ -31,7 +34,9 @@ pub fn find(report: &Report) -> Option<Finding> {
     }
     let [idle, paused, starved, longest] = [idle_ns, paused_ns, starved_ns, longest_ns].map(duration);
     let (index, share) = (device.index, percent(idle_ns, device.steady_ns()));
+    let sampled = sampled_cause(report, is_launch_bound, idle_ns);
     let has_host_events = report.api.count + report.markers.count + report.operators.count > 0;
+    let has_workers = sampled.is_some_and(|(code, _)| code.meanwhile.is_some());
     Some(Finding {
         kind: "idle_gpu",
         headline: if is_launch_bound {
@@ -48,6 +53,10 @@ pub fn find(report: &Report) -> Option<Finding> {
             ),
         },
         cause: match &host {
+            _ if sampled.is_some() => sampled
+                .iter()
+                .map(|(code, time)| describe(code, &percent(*time, device.steady_ns())))
+                .collect(),
             Some((activity, 1, time)) => {
                 format!("In a gap of {}, the host was in {activity}.", duration(*time))
             }
@@ -64,8 +73,13 @@ pub fn find(report: &Report) -> Option<Finding> {
             "Tracing slows the launch of each node, so time the program bare. If the gaps remain, fuse the \
              graph's kernels."
                 .into()
+        } else if has_workers {
+            "Make that work faster, or spread it over more workers (DataLoader's num_workers).".into()
         } else if paused_ns >= starved_ns {
-            let remedy = host.and_then(|(activity, ..)| remedy(&activity.to_lowercase()));
+            let sampled = sampled.map(|(code, _)| code.place.around(code.function.as_deref()));
+            let remedy = sampled
+                .or(host.map(|(activity, ..)| activity))
+                .and_then(|activity| remedy(&activity.to_lowercase()));
             remedy
                 .unwrap_or("Shorten that work, or overlap it with the GPU's by queueing the next work first.")
                 .into()
@@ -76,9 +90,38 @@ pub fn find(report: &Report) -> Option<Finding> {
             )
         },
         saving_ns: idle_ns,
-        gist: "waiting for the host".into(),
+        gist: match sampled.and_then(|(code, _)| code.place.code.as_ref()) {
+            Some(code) => format!("waiting for {}", brief(code)),
+            None => "waiting for the host".into(),
+        },
         next: NextStep::new("analyze", "--gaps", "what the host did in each gap"),
     })
+}
+
+/// The code with the most of `idle_ns` and its time, if samples give it a fifth.
+fn sampled_cause(report: &Report, only_pauses: bool, idle_ns: u64) -> Option<(&IdleCode, u64)> {
+    let known = report.idle_code.iter().filter(|code| code.place.code.is_some());
+    let times =
+        known.map(|code| (code, if only_pauses { code.paused_ns } else { code.idle_ns }.min(idle_ns)));
+    times.max_by_key(|(_, time)| *time).filter(|(_, time)| *time >= idle_ns / 5)
+}
+
+fn describe(code: &IdleCode, share: &str) -> String {
+    let doing = match (code.waiting_ns > code.idle_ns / 2, &code.function) {
+        (true, Some(function)) => format!("waited in {}", brief(function)),
+        (true, None) => "waited".into(),
+        (false, Some(function)) => format!("ran {}", brief(function)),
+        (false, None) => "ran".into(),
+    };
+    let meanwhile = code
+        .meanwhile
+        .as_ref()
+        .map(|place| format!(" Other threads and processes were mostly at {}.", place.around(None)));
+    format!(
+        "The GPU was idle {share} of the time while {} {doing}.{}",
+        code.place.around(None),
+        meanwhile.unwrap_or_default()
+    )
 }
 
 /// By the innermost of its parts that has one.

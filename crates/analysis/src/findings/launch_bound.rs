@@ -1,6 +1,6 @@
 use wavetap_model::units::{brief, count, counted, duration};
 
-use crate::{Finding, NextStep, Report};
+use crate::{Finding, LaunchPlace, NextStep, Report};
 
 const MIN_LAUNCHES: u64 = 50;
 /// A framework takes about this long to issue an operation, so it cannot keep ahead of shorter kernels.
@@ -49,6 +49,14 @@ pub fn find(report: &Report) -> Option<Finding> {
         ),
         cause: if has_places {
             Vec::from_iter([range, operator].into_iter().flatten()).join(" ")
+        } else if let Some(LaunchPlace { place, kernels, .. }) = report
+            .launch_stacks
+            .by_place
+            .iter()
+            .filter(|total| total.place.code.is_some())
+            .max_by_key(|total| total.kernels)
+        {
+            format!("{} of them are launched by {}.", count(*kernels), place.around(None))
         } else {
             format!(
                 "Each small operation is a launch of its own, and {} alone is {} of them.",

@@ -1,7 +1,9 @@
 //! Rules that read a report and say what to change. Each is a file of its own.
 
+mod blocked_thread;
 mod copy_bound;
 mod exposed_communication;
+mod hot_function;
 mod hot_kernel;
 mod idle_gpu;
 mod launch_bound;
@@ -18,7 +20,7 @@ use std::cmp::Reverse;
 use crate::{DeviceUse, Finding, Place, Report, StallTotal};
 
 /// Where savings are equal, the more specific comes first.
-const RULES: [fn(&Report) -> Option<Finding>; 12] = [
+const RULES: [fn(&Report) -> Option<Finding>; 14] = [
     needless_sync::find,
     loop_allocation::find,
     slow_steps::find,
@@ -31,6 +33,8 @@ const RULES: [fn(&Report) -> Option<Finding>; 12] = [
     queue_evictions::find,
     spills::find,
     hot_kernel::find,
+    hot_function::find,
+    blocked_thread::find,
 ];
 
 /// Largest saving first.

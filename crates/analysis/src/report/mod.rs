@@ -1,6 +1,7 @@
 //! The result of an analysis. Its fields are the keys of `analyze --json`, so they may be added to but
 //! never renamed. Times are nanoseconds, and lists have the largest total first.
 
+mod cpu;
 mod gpu;
 mod host;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use wavetap_model::{Exit, LossCause, NoteKind};
 
+pub use self::cpu::*;
 pub use self::gpu::*;
 pub use self::host::*;
 
@@ -34,6 +36,11 @@ pub struct Report {
     pub steps: Option<Steps>,
     pub functions: Functions,
     pub samples: Samples,
+    pub waits: Waits,
+    pub threads: Vec<ThreadUse>,
+    pub idle_code: Vec<IdleCode>,
+    pub launch_stacks: LaunchStacks,
+    pub telemetry: Vec<TrackTotal>,
     pub counters: Counters,
     pub instructions: Instructions,
     pub lost: Lost,
@@ -51,6 +58,7 @@ impl Report {
         self.markers.by_name.truncate(count);
         self.operators.by_name.truncate(count);
         self.functions.by_name.truncate(count);
+        self.samples.by_name.truncate(count);
     }
 
     /// The most idle of the devices that share the work. The others may look busy only because they wait for it in
@@ -156,13 +164,7 @@ impl Timing {
     }
 }
 
-/// No source in this release fills this section or the next two, but their keys are fixed.
-#[derive(Debug, Default, Serialize)]
-pub struct Samples {
-    pub count: u64,
-    pub truncated: u64,
-}
-
+/// No source in this release fills this section or the next, but their keys are fixed.
 #[derive(Debug, Default, Serialize)]
 pub struct Counters {
     pub totals: BTreeMap<String, f64>,

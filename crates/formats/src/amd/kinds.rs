@@ -84,6 +84,7 @@ pub fn kind_and_domain(event: &Event) -> (Label, Domain) {
             ("SCRATCH_MEMORY", Domain::Scratch)
         }
         Event::Allocation(_) => ("MEMORY_ALLOCATION", Domain::Allocation),
+        Event::Cpu(_) => unreachable!("AMD's records have no place for it"),
         Event::Paging(paging) => (kfd_kind(paging), Domain::Kfd),
     };
     (Label::Fixed(kind), domain)
@@ -129,6 +130,7 @@ pub fn operation(event: &Event) -> Label {
             (AllocationLevel::Scratch, AllocationAction::Free) => "SCRATCH_MEMORY_FREE",
             (AllocationLevel::Scratch, AllocationAction::Reclaim) => "SCRATCH_MEMORY_ASYNC_RECLAIM",
         },
+        Event::Cpu(_) => unreachable!("AMD's records have no place for it"),
         Event::Paging(paging) => kfd_kind(paging),
     })
 }

@@ -249,6 +249,7 @@ impl Reader {
                     api,
                     library,
                     parent,
+                    stack: origin.stack,
                     failed: flag("failed"),
                     unfinished: flag("unfinished"),
                     ..call

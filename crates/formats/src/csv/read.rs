@@ -189,7 +189,7 @@ impl Tables {
         let thread = self.thread(guid, sheet.number(columns.process)?, sheet.number(columns.thread)?);
         let call = reading::call_id(number(columns.correlation)?)
             .and_then(|call| Import::call_id(ProcessId(guid), call.0));
-        let head = Head { span, origin: Origin { thread, call, scope: None } };
+        let head = Head { span, origin: Origin { thread, call, scope: None, stack: None } };
         let (kind, name, import) = (sheet.text(columns.kind), sheet.text(columns.name), &mut self.import);
         let category = match (contents, self.categories.get(&*kind)) {
             (Contents::Kernels | Contents::Counters, _) => {

@@ -59,6 +59,7 @@ impl Import {
             api,
             library: None,
             class,
+            stack: None,
             failed: false,
             unfinished: false,
         }

@@ -66,10 +66,14 @@ impl Linker<'_> {
                 let known =
                     origin.call.and_then(|call| self.origins.iter().find_map(|origins| origins.get(&call)));
                 if let Some(known) = known {
-                    *origin = Origin { scope: known.scope.or(origin.scope), ..*known };
+                    *origin = Origin {
+                        scope: known.scope.or(origin.scope),
+                        stack: known.stack.or(origin.stack),
+                        ..*known
+                    };
                 }
             }
-            Event::Paging(_) => {}
+            Event::Paging(_) | Event::Cpu(_) => {}
         }
     }
 
@@ -89,7 +93,7 @@ impl Linker<'_> {
         if let Some(id) = &mut marker.id {
             let known_as = std::mem::replace(id, CallId(id.0 | CallId::RANGE));
             let scope = self.scope(marker.thread, span, journal);
-            self.remember(known_as, Origin { thread: marker.thread, call: marker.id, scope });
+            self.remember(known_as, Origin { thread: marker.thread, call: marker.id, scope, stack: None });
         }
     }
 
@@ -107,7 +111,10 @@ impl Linker<'_> {
         }
         if self.follows_calls {
             let scope = self.scope(call.thread, call.span, journal);
-            self.remember(call.id, Origin { thread: call.thread, call: Some(call.id), scope });
+            self.remember(
+                call.id,
+                Origin { thread: call.thread, call: Some(call.id), scope, stack: call.stack },
+            );
         }
     }
 

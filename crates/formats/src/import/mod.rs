@@ -7,7 +7,7 @@ mod calls;
 pub mod json;
 mod link;
 pub mod number;
-mod sort;
+pub mod sort;
 pub mod sqlite;
 
 use std::hash::{Hash, Hasher};
@@ -368,6 +368,14 @@ fn definitions<'a>(catalog: &'a Catalog, run: &'a Run) -> impl Iterator<Item = D
         .chain(catalog.code_objects.iter().map(|(id, code)| Definition::CodeObject(id, code.clone())))
         .chain(catalog.symbols.iter().map(|(id, symbol)| Definition::Symbol(id, *symbol)))
         .chain(catalog.scopes.iter().map(|(id, scope)| Definition::Scope(id, *scope)))
+        .chain(catalog.functions.iter().map(|(id, function)| Definition::Function(id, function.clone())))
+        .chain(
+            catalog
+                .stacks
+                .iter()
+                .map(|(id, stack)| Definition::Stacks(id, stack.caller, vec![(stack.function, stack.line)])),
+        )
+        .chain(catalog.tracks.iter().map(|(id, track)| Definition::Track(id, track.clone())))
         .chain(catalog.losses.iter().map(|loss| Definition::Loss(*loss)))
         .chain(catalog.notes.iter().map(|note| Definition::Note(note.clone())))
 }

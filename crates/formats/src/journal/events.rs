@@ -12,6 +12,9 @@ const COPY: u64 = 3;
 const FILL: u64 = 4;
 const ALLOCATION: u64 = 5;
 const PAGING: u64 = 6;
+const SAMPLE: u64 = 7;
+const TURN: u64 = 8;
+const READING: u64 = 9;
 /// Added to a tag when the fields that came with version 2 follow the others.
 const EXTENDED: u64 = 16;
 
@@ -91,11 +94,21 @@ impl Room<'_> {
                 }
             }
             Event::Call(Call {
-                thread, name, id, parent, api, library, class, failed, unfinished, ..
+                thread,
+                name,
+                id,
+                parent,
+                api,
+                library,
+                class,
+                stack,
+                failed,
+                unfinished,
+                ..
             }) => {
                 let extended = self.tag(CALL, parent.is_some() || library.is_some());
                 self.numbers([thread.0.into(), name.0.into(), api as u64, class as u64]);
-                self.number(u64::from(failed) | u64::from(unfinished) << 1);
+                self.number(u64::from(failed) | u64::from(unfinished) << 1 | optional(stack) << 2);
                 self.number(step(last_call, id.0));
                 if extended {
                     self.number(optional(library));
@@ -154,6 +167,23 @@ impl Room<'_> {
                 self.numbers([thread.0.into(), optional(device), kind as u64, address, amount]);
                 self.numbers([optional(peer), optional(operation)]);
             }
+            Event::Cpu(Cpu { thread, kind, .. }) => match kind {
+                CpuKind::Sample(Sample { stack, state, count, weight_ns }) => self.numbers([
+                    SAMPLE,
+                    thread.0.into(),
+                    stack.0.into(),
+                    state as u64,
+                    count.into(),
+                    weight_ns,
+                ]),
+                CpuKind::Turn { core, preempted } => {
+                    self.numbers([TURN, thread.0.into(), core.into(), preempted.into()])
+                }
+                // Round values end in zeroes, which then take no room.
+                CpuKind::Reading { track, value } => {
+                    self.numbers([READING, thread.0.into(), track.0.into(), value.to_bits().swap_bytes()])
+                }
+            },
         }
     }
 
@@ -176,7 +206,10 @@ impl Room<'_> {
     #[inline(always)]
     fn origin(&mut self, origin: Origin, last_call: &mut u64) {
         self.numbers([origin.thread.0.into(), optional(origin.scope)]);
-        self.optional_call(origin.call, last_call);
+        self.number(u64::from(origin.call.is_some()) | optional(origin.stack) << 1);
+        if let Some(call) = origin.call {
+            self.number(step(last_call, call.0));
+        }
     }
 
     #[inline(always)]
@@ -213,6 +246,12 @@ impl Room<'_> {
 #[inline(always)]
 fn optional(id: Option<impl Id>) -> u64 {
     id.map_or(0, |id| id.index() as u64 + 1)
+}
+
+/// The reverse of `optional`.
+#[inline(always)]
+fn id_in<I: Id>(number: u64) -> Option<Option<I>> {
+    Some((u32::try_from(number).ok()? as usize).checked_sub(1).map(I::from_index))
 }
 
 /// The difference, with its sign in the lowest bit.
@@ -277,10 +316,22 @@ impl Decoder<'_> {
                 let (api, class, flags) =
                     (self.one_of(Api::ALL)?, self.one_of(CallClass::ALL)?, self.number()?);
                 let (failed, unfinished) = (flags & 1 != 0, flags & 2 != 0);
-                let id = self.call()?;
+                let (stack, id) = (id_in(flags >> 2)?, self.call()?);
                 let (library, parent) =
                     if extended { (self.optional()?, self.optional_call()?) } else { (None, None) };
-                Event::Call(Call { span, thread, name, id, parent, api, library, class, failed, unfinished })
+                Event::Call(Call {
+                    span,
+                    thread,
+                    name,
+                    id,
+                    parent,
+                    api,
+                    library,
+                    class,
+                    stack,
+                    failed,
+                    unfinished,
+                })
             }
             KERNEL => Event::Kernel(Kernel {
                 work: self.work(span)?,
@@ -328,6 +379,22 @@ impl Decoder<'_> {
                 peer: if extended { self.optional()? } else { None },
                 operation: if extended { self.optional()? } else { None },
             }),
+            tag => Event::Cpu(Cpu { span, thread: self.id()?, kind: self.cpu(tag)? }),
+        })
+    }
+
+    fn cpu(&mut self, tag: u64) -> Option<CpuKind> {
+        Some(match tag {
+            SAMPLE => CpuKind::Sample(Sample {
+                stack: self.id()?,
+                state: self.one_of(State::ALL)?,
+                count: self.small()?,
+                weight_ns: self.number()?,
+            }),
+            TURN => CpuKind::Turn { core: self.small()?, preempted: self.flag()? },
+            READING => {
+                CpuKind::Reading { track: self.id()?, value: f64::from_bits(self.number()?.swap_bytes()) }
+            }
             _ => return None,
         })
     }
@@ -342,8 +409,9 @@ impl Decoder<'_> {
 
     #[inline(always)]
     fn origin(&mut self) -> Option<Origin> {
-        let (thread, scope) = (self.id()?, self.optional()?);
-        Some(Origin { thread, scope, call: self.optional_call()? })
+        let (thread, scope, flags) = (self.id()?, self.optional()?, self.number()?);
+        let call = if flags & 1 != 0 { Some(self.call()?) } else { None };
+        Some(Origin { thread, scope, call, stack: id_in(flags >> 1)? })
     }
 
     #[inline(always)]
@@ -374,7 +442,7 @@ impl Decoder<'_> {
 
     #[inline(always)]
     fn optional<I: Id>(&mut self) -> Option<Option<I>> {
-        Some((self.small::<u32>()? as usize).checked_sub(1).map(I::from_index))
+        id_in(self.number()?)
     }
 
     #[inline(always)]

@@ -18,6 +18,7 @@ fn origin() -> impl Strategy<Value = Origin> {
         thread: ThreadId(0),
         call: call.map(CallId),
         scope: scoped.then_some(ScopeId(0)),
+        stack: call.filter(|call| call % 3 == 0).map(|_| StackId(1)),
     })
 }
 
@@ -28,6 +29,16 @@ fn work() -> impl Strategy<Value = Work> {
         origin,
         node: node.map(|(graph, node)| GraphNode { graph, node }),
     })
+}
+
+fn cpu() -> impl Strategy<Value = CpuKind> {
+    prop_oneof![
+        (select(State::ALL), any::<(u32, u64)>()).prop_map(|(state, (count, weight_ns))| CpuKind::Sample(
+            Sample { stack: StackId(1), state, count, weight_ns }
+        )),
+        any::<(u32, bool)>().prop_map(|(core, preempted)| CpuKind::Turn { core, preempted }),
+        any::<f64>().prop_map(|value| CpuKind::Reading { track: TrackId(0), value }),
+    ]
 }
 
 fn event() -> impl Strategy<Value = Event> {
@@ -52,7 +63,20 @@ fn event() -> impl Strategy<Value = Event> {
         (span(), any::<(u64, Option<u64>)>(), select(Api::ALL), select(CallClass::ALL), any::<[bool; 3]>())
             .prop_map(move |(span, (id, parent), api, class, [failed, unfinished, named])| {
                 let (id, parent, library) = (CallId(id), parent.map(CallId), named.then_some(NameId(0)));
-                Event::Call(Call { span, thread, name, id, parent, api, library, class, failed, unfinished })
+                let stack = (id.0 % 2 == 0).then_some(StackId(0));
+                Event::Call(Call {
+                    span,
+                    thread,
+                    name,
+                    id,
+                    parent,
+                    api,
+                    library,
+                    class,
+                    stack,
+                    failed,
+                    unfinished,
+                })
             }),
         (work(), any::<([u32; 3], [u32; 3], [u32; 4])>(), any::<Option<(u64, [u16; 3])>>()).prop_map(
             move |(work, (grid, block, used), dispatch)| {
@@ -81,6 +105,7 @@ fn event() -> impl Strategy<Value = Event> {
                 };
                 Event::Copy(copy)
             }),
+        (span(), cpu()).prop_map(move |(span, kind)| Event::Cpu(Cpu { span, thread, kind })),
         (work(), any::<u64>()).prop_map(|(work, bytes)| Event::Fill(Fill { work, bytes })),
         ((span(), origin(), device(), memory()), (actions, levels), any::<([u64; 3], u16)>()).prop_map(
             |((span, origin, device, memory), (action, level), ([address, bytes, queue], flags))| {
@@ -116,6 +141,9 @@ fn write(blocks: &[Vec<Event>]) -> Vec<u8> {
             Stream { process: ProcessId(0), device: DeviceId(0), number: 7, queue: None },
         ),
         Definition::Symbol(SymbolId(0), Symbol::default()),
+        Definition::Function(FunctionId(0), Function::remark("main")),
+        Definition::Stacks(StackId(0), None, vec![(FunctionId(0), 1), (FunctionId(0), 2)]),
+        Definition::Track(TrackId(0), Track { name: "CPU".into(), unit: "%".into(), is_of_process: true }),
         Definition::Scope(ScopeId(0), Scope { parent: None, name: NameId(1), domain: None }),
     ] {
         writer.define(&definition);
@@ -176,7 +204,7 @@ proptest! {
 
 #[test]
 fn an_event_with_an_undefined_id_is_counted_as_damage() {
-    let origin = Origin { thread: ThreadId(9), call: None, scope: None };
+    let origin = Origin { thread: ThreadId(9), call: None, scope: None, stack: None };
     let work = Work { span: Span::default(), stream: StreamId(0), origin, node: None };
     assert_eq!(read(write(&[vec![Event::Fill(Fill { work, bytes: 1 })]])).unwrap(), (vec![], 1));
 }

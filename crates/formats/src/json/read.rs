@@ -171,7 +171,12 @@ impl Part<'_> {
             .map(|time| time.or(record.timestamp).unwrap_or(u64::MAX));
         Head {
             span: Span::new(start, end),
-            origin: Origin { thread, call: self.call_id(record.correlation_id.internal), scope: None },
+            origin: Origin {
+                thread,
+                call: self.call_id(record.correlation_id.internal),
+                scope: None,
+                stack: None,
+            },
         }
     }
 

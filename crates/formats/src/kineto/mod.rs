@@ -171,6 +171,7 @@ impl Reader {
             thread: import.main_thread(process),
             call: Import::call_id(process, number(args.correlation)),
             scope: None,
+            stack: None,
         };
         let node = (number(args.graph) != 0)
             .then(|| GraphNode { graph: number(args.graph) as u32, node: number(args.graph_node) as u32 });

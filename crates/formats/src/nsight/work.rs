@@ -38,6 +38,7 @@ impl Reader<'_> {
             thread: self.import.main_thread(process),
             call: Import::call_id(process, row.number()),
             scope: None,
+            stack: None,
         };
         let node = row
             .optional()
@@ -128,6 +129,7 @@ impl Reader<'_> {
                 thread,
                 call: Import::call_id(self.import.catalog.threads[thread].process, row.number()),
                 scope: None,
+                stack: None,
             };
             let (level, queue, flags) = (AllocationLevel::Real, 0, 0);
             self.import.add(Event::Allocation(Allocation {

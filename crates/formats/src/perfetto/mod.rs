@@ -3,6 +3,7 @@
 
 mod packets;
 mod proto;
+mod stacks;
 mod tracks;
 
 use std::fs::File;
@@ -18,6 +19,9 @@ use crate::{Destination, KernelNames, Style};
 
 pub const ENDING: &str = "results.pftrace";
 
+/// A damaged count must not fill the disk.
+const MAX_SPREAD_SAMPLES: u32 = 1 << 20;
+
 type Details = Vec<(&'static str, Value)>;
 
 pub struct Trace {
@@ -32,6 +36,10 @@ fn word(label: &'static str) -> Value {
 
 fn flags<const N: usize>(flags: [(&'static str, bool); N]) -> Details {
     flags.into_iter().filter(|(_, set)| *set).map(|(name, _)| (name, Value::Number(1))).collect()
+}
+
+fn stack_detail(stack: Option<StackId>) -> Details {
+    Vec::from_iter(stack.map(|stack| ("stack", Value::Text(Text::Stack(stack)))))
 }
 
 impl Trace {
@@ -52,7 +60,7 @@ impl Trace {
         })
     }
 
-    fn slice(&mut self, event: &Event, catalog: &Catalog) -> Slice {
+    fn slice(&mut self, event: &Event, catalog: &Catalog) -> Option<Slice> {
         let span = event.span();
         let plain = |track, category, name, details| Slice {
             track,
@@ -63,7 +71,8 @@ impl Trace {
             flow: None,
             details,
         };
-        match *event {
+        Some(match *event {
+            Event::Cpu(cpu) => return self.cpu(cpu, catalog),
             Event::Marker(Marker { thread, name, domain, api, kind, unfinished, .. }) => {
                 let place = Place::Markers { thread, api, domain, free: kind == MarkerKind::Free };
                 let track = match kind {
@@ -73,11 +82,12 @@ impl Trace {
                 let slice = plain(track, "marker", Text::Name(name), flags([("unfinished", unfinished)]));
                 Slice { instant: kind == MarkerKind::Instant, ..slice }
             }
-            Event::Call(Call { thread, name, id, api, class, failed, unfinished, .. }) => {
+            Event::Call(Call { thread, name, id, api, class, stack, failed, unfinished, .. }) => {
                 let track = self.tracks.nested(Place::Thread(thread), catalog, &mut self.packets);
                 let causes_work =
                     matches!(class, CallClass::Launch | CallClass::Copy | CallClass::BlockingCopy);
-                let details = flags([("failed", failed), ("unfinished", unfinished)]);
+                let details =
+                    [flags([("failed", failed), ("unfinished", unfinished)]), stack_detail(stack)].concat();
                 Slice {
                     flow: causes_work.then_some(id.0),
                     instant: api == Api::OpenMp && span.nanoseconds() == 0,
@@ -142,7 +152,43 @@ impl Trace {
                 details.extend(operation.map(|name| ("operation", Value::Text(Text::Name(name)))));
                 plain(track, "unified_memory", Text::Fixed(kind.label()), details)
             }
-        }
+        })
+    }
+
+    /// Writes what is no slice.
+    fn cpu(&mut self, Cpu { span, thread, kind }: Cpu, catalog: &Catalog) -> Option<Slice> {
+        let process = catalog.threads[thread].process;
+        let (place, span, category, name, details) = match kind {
+            CpuKind::Reading { track, value } => {
+                let track = self.tracks.nested(Place::Readings(process, track), catalog, &mut self.packets);
+                self.packets.reading(track, span.start, value);
+                return None;
+            }
+            CpuKind::Sample(Sample { stack, state, count, .. }) if state.is_running() => {
+                self.tracks.nested(Place::Thread(thread), catalog, &mut self.packets);
+                let (ids, step) = (
+                    self.tracks.shown_ids(thread, catalog),
+                    span.nanoseconds() / u64::from(count.max(2) - 1),
+                );
+                for time in (0..count.min(MAX_SPREAD_SAMPLES).into()).map(|look| span.start.plus(step * look))
+                {
+                    self.packets.sample(time, ids, stack, state == State::Kernel, catalog);
+                }
+                return None;
+            }
+            CpuKind::Sample(_) if !catalog.runs[catalog.processes[process].run].scheduling => return None,
+            CpuKind::Sample(Sample { stack, state, count, weight_ns }) => {
+                // A look stands for the time around it, and two waits in a row must not overlap.
+                let margin = weight_ns / u64::from(count.max(1)) / 4;
+                let span = Span::new(span.start.0.saturating_sub(margin), span.end.0.saturating_add(margin));
+                (Place::Waits(thread), span, "wait", Text::Fixed(state.label()), stack_detail(Some(stack)))
+            }
+            CpuKind::Turn { core, preempted } => {
+                (Place::Turns(thread), span, "sched", Text::Core(core), flags([("preempted", preempted)]))
+            }
+        };
+        let track = self.tracks.lane(place, span, catalog, &mut self.packets);
+        Some(Slice { track, span, instant: false, category, name, flow: None, details })
     }
 
     fn work(
@@ -180,8 +226,7 @@ impl Writer for Trace {
     fn write(&mut self, catalog: &Catalog, events: &[Event]) -> io::Result<()> {
         self.tracks.follow(catalog);
         for event in events {
-            let slice = self.slice(event, catalog);
-            self.packets.slice(slice, catalog);
+            self.slice(event, catalog).into_iter().for_each(|slice| self.packets.slice(slice, catalog));
         }
         self.packets.save(false)
     }

@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use foldhash::HashMap;
-use wavetap_model::{Catalog, NameId, Span};
-use wavetap_symbols::{demangle, shorten, truncate};
+use wavetap_model::{Catalog, NameId, Span, StackId, Timestamp};
+use wavetap_symbols::{demangle, outline, shorten, truncate};
 
 use super::proto::*;
+use super::stacks::Stacks;
 
+const SHOWN_FRAMES: usize = 64;
 const WRITE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -19,6 +21,9 @@ pub enum Text {
     Short(NameId),
     Truncated(NameId),
     Size([u32; 3]),
+    Core(u32),
+    /// A line for each frame, the innermost first.
+    Stack(StackId),
 }
 
 impl Text {
@@ -29,6 +34,14 @@ impl Text {
             Text::Demangled(name) => demangle(catalog.name(name)).into(),
             Text::Short(name) => shorten(&demangle(catalog.name(name))),
             Text::Truncated(name) => truncate(&demangle(catalog.name(name))).into(),
+            Text::Core(core) => format!("CPU {core}"),
+            Text::Stack(stack) => {
+                let line = |(function, line): (&wavetap_model::Function, u32)| {
+                    outline(&function.name)
+                        + &function.location(line).map(|place| format!(" ({place})")).unwrap_or_default()
+                };
+                Vec::from_iter(catalog.frames(stack).take(SHOWN_FRAMES).map(line)).join("\n")
+            }
             Text::Size([x, y, z]) => format!("{x} x {y} x {z}"),
         }
     }
@@ -63,12 +76,19 @@ pub struct Packets {
     file: File,
     buffer: Vec<u8>,
     interned: HashMap<(Table, Text), u64>,
+    stacks: Stacks,
     fresh: Option<InternedData>,
 }
 
 impl Packets {
     pub fn new(file: File) -> Packets {
-        let mut packets = Packets { file, buffer: Vec::new(), interned: HashMap::default(), fresh: None };
+        let mut packets = Packets {
+            file,
+            buffer: Vec::new(),
+            interned: HashMap::default(),
+            stacks: Stacks::default(),
+            fresh: None,
+        };
         packets.add(TracePacket { sequence_flags: STATE_CLEARED, ..Default::default() });
         packets
     }
@@ -99,6 +119,7 @@ impl Packets {
             kind: if slice.instant { INSTANT } else { SLICE_BEGIN },
             track_uuid: slice.track,
             flow_id: slice.flow,
+            counter_value: None,
         };
         self.event(slice.span.start.0, begin);
         if !slice.instant {
@@ -107,6 +128,38 @@ impl Packets {
                 TrackEvent { kind: SLICE_END, track_uuid: slice.track, ..Default::default() },
             );
         }
+    }
+
+    pub fn reading(&mut self, track_uuid: u64, time: Timestamp, value: f64) {
+        self.event(
+            time.0,
+            TrackEvent { kind: COUNTER, track_uuid, counter_value: Some(value), ..Default::default() },
+        );
+    }
+
+    pub fn sample(
+        &mut self,
+        time: Timestamp,
+        [pid, tid]: [u32; 2],
+        stack: StackId,
+        is_in_kernel: bool,
+        catalog: &Catalog,
+    ) {
+        let callstack_iid = self.stacks.intern(stack, catalog, &mut self.fresh);
+        let perf_sample = Some(PerfSample {
+            pid: Some(pid),
+            tid: Some(tid),
+            callstack_iid,
+            cpu_mode: if is_in_kernel { 1 } else { 2 },
+        });
+        let (timestamp, interned_data) = (Some(time.0), self.fresh.take());
+        self.add(TracePacket {
+            timestamp,
+            perf_sample,
+            interned_data,
+            sequence_flags: NEEDS_STATE,
+            ..Default::default()
+        });
     }
 
     pub fn save(&mut self, last: bool) -> io::Result<()> {

@@ -5,6 +5,7 @@ use prost::Message;
 pub const SLICE_BEGIN: i32 = 1;
 pub const SLICE_END: i32 = 2;
 pub const INSTANT: i32 = 3;
+pub const COUNTER: i32 = 4;
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
 
@@ -23,6 +24,57 @@ pub struct TracePacket {
     pub sequence_flags: u32,
     #[prost(message, optional, tag = "60")]
     pub track_descriptor: Option<TrackDescriptor>,
+    #[prost(message, optional, tag = "66")]
+    pub perf_sample: Option<PerfSample>,
+}
+
+#[derive(Message)]
+pub struct PerfSample {
+    #[prost(uint32, optional, tag = "2")]
+    pub pid: Option<u32>,
+    #[prost(uint32, optional, tag = "3")]
+    pub tid: Option<u32>,
+    #[prost(uint64, tag = "4")]
+    pub callstack_iid: u64,
+    /// 1 in the kernel, and 2 in user code.
+    #[prost(int32, tag = "5")]
+    pub cpu_mode: i32,
+}
+
+#[derive(Message)]
+pub struct Callstack {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    /// The outermost first.
+    #[prost(uint64, repeated, packed = "false", tag = "2")]
+    pub frame_ids: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct Frame {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    #[prost(uint64, tag = "2")]
+    pub function_name_id: u64,
+    #[prost(uint64, tag = "3")]
+    pub mapping_id: u64,
+    /// Frames that have the same one are taken for the same.
+    #[prost(uint64, tag = "4")]
+    pub rel_pc: u64,
+}
+
+#[derive(Message)]
+pub struct Mapping {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    #[prost(uint64, tag = "7")]
+    pub path_string_id: u64,
+}
+
+#[derive(Message)]
+pub struct CounterDescriptor {
+    #[prost(string, tag = "6")]
+    pub unit_name: String,
 }
 
 #[derive(Message)]
@@ -37,6 +89,8 @@ pub struct TrackEvent {
     pub name_iid: Option<u64>,
     #[prost(uint64, tag = "11")]
     pub track_uuid: u64,
+    #[prost(double, optional, tag = "44")]
+    pub counter_value: Option<f64>,
     #[prost(fixed64, optional, tag = "47")]
     pub flow_id: Option<u64>,
 }
@@ -59,6 +113,16 @@ pub struct InternedData {
     pub event_names: Vec<InternedText>,
     #[prost(message, repeated, tag = "3")]
     pub debug_annotation_names: Vec<InternedText>,
+    #[prost(message, repeated, tag = "5")]
+    pub function_names: Vec<InternedText>,
+    #[prost(message, repeated, tag = "6")]
+    pub frames: Vec<Frame>,
+    #[prost(message, repeated, tag = "7")]
+    pub callstacks: Vec<Callstack>,
+    #[prost(message, repeated, tag = "17")]
+    pub mapping_paths: Vec<InternedText>,
+    #[prost(message, repeated, tag = "19")]
+    pub mappings: Vec<Mapping>,
     #[prost(message, repeated, tag = "29")]
     pub debug_annotation_string_values: Vec<InternedText>,
 }
@@ -83,6 +147,8 @@ pub struct TrackDescriptor {
     pub thread: Option<ThreadDescriptor>,
     #[prost(uint64, optional, tag = "5")]
     pub parent_uuid: Option<u64>,
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<CounterDescriptor>,
 }
 
 #[derive(Message)]

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use wavetap_model::*;
 
 use super::packets::Packets;
-use super::proto::{ProcessDescriptor, ThreadDescriptor, TrackDescriptor};
+use super::proto::{CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Place {
@@ -31,6 +31,9 @@ pub enum Place {
         queue: u64,
     },
     Paging(ProcessId),
+    Turns(ThreadId),
+    Waits(ThreadId),
+    Readings(ProcessId, TrackId),
 }
 
 #[derive(Default)]
@@ -62,6 +65,11 @@ impl Tracks {
             let spare = 2 * SPARE_IDS + self.shown_tids.next_id().0;
             self.shown_tids.push(if tids.insert(tid) { tid } else { spare });
         }
+    }
+
+    /// Its process's and its own.
+    pub fn shown_ids(&self, thread: ThreadId, catalog: &Catalog) -> [u32; 2] {
+        [self.shown_pids[catalog.threads[thread].process], self.shown_tids[thread]]
     }
 
     /// The track for slices that are sure to nest.
@@ -148,6 +156,22 @@ impl Tracks {
                 (Place::Process(process), format!("{} queue {queue}", device_name(device)))
             }
             Place::Paging(process) => (Place::Process(process), "Unified memory".into()),
+            Place::Turns(thread) => (Place::Thread(thread), "On a core".into()),
+            Place::Waits(thread) => (Place::Thread(thread), "Waits".into()),
+            Place::Readings(process, track) => {
+                let Track { name, unit, is_of_process } = catalog.tracks[track].clone();
+                let parent_uuid =
+                    is_of_process.then(|| self.nested(Place::Process(process), catalog, packets));
+                let counter = Some(CounterDescriptor { unit_name: unit });
+                packets.track(TrackDescriptor {
+                    uuid,
+                    name: Some(name),
+                    parent_uuid,
+                    counter,
+                    ..Default::default()
+                });
+                return uuid;
+            }
         };
         let parent_uuid = Some(self.nested(parent, catalog, packets));
         packets.track(TrackDescriptor { uuid, name: Some(name), parent_uuid, ..Default::default() });

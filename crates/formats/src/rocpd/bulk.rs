@@ -15,7 +15,14 @@ const ROWS_PER_STATEMENT: usize = 128;
 pub enum Cell {
     Null,
     Integer(i64),
+    Real(f64),
     Text(Arc<str>),
+}
+
+impl Cell {
+    pub fn json(value: serde_json::Value) -> Cell {
+        Cell::Text(value.to_string().into())
+    }
 }
 
 impl ToSql for Cell {
@@ -24,6 +31,7 @@ impl ToSql for Cell {
         Ok(ToSqlOutput::Borrowed(match self {
             Cell::Null => ValueRef::Null,
             Cell::Integer(number) => ValueRef::Integer(*number),
+            Cell::Real(number) => ValueRef::Real(*number),
             Cell::Text(text) => ValueRef::Text(text.as_bytes()),
         }))
     }

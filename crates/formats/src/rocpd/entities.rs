@@ -10,7 +10,7 @@ use wavetap_model::*;
 
 use super::parts::{LOST_TAG, NOTE_KINDS_TAG, NOTES_TAG};
 use super::schema::Rows;
-use super::{modules, paging};
+use super::{cpu, modules, paging};
 use crate::amd::{self, Label, Translator};
 use crate::output::Members;
 
@@ -109,6 +109,11 @@ impl Entities {
         *row
     }
 
+    pub fn text(&mut self, text: &str) -> u64 {
+        let next = self.strings.len() as u64 + 1;
+        self.strings.get(text).copied().unwrap_or_else(|| *self.strings.entry(text.into()).or_insert(next))
+    }
+
     pub fn queue(&mut self, process: ProcessId, number: u64) -> u64 {
         self.queues.row(process, number, None)
     }
@@ -137,6 +142,7 @@ impl Entities {
         if let Some((_, &owner)) = self.processes.iter().find(|(id, _)| members.has(*id)) {
             modules::save_agents(rows, &self.translator, owner)?;
             modules::save_kernels(rows, &self.translator, &self.processes, catalog, members)?;
+            cpu::save_counters(rows, owner, catalog)?;
             self.has_kfd_events.then(|| paging::save_counters(rows, owner)).transpose()?;
         }
         // The schema has no place for these, and a strict importer refuses other tables.

@@ -5,6 +5,7 @@ use serde_json::json;
 use wavetap_model::*;
 
 use super::bulk::{BulkInsert, Cell};
+use super::cpu::CpuRows;
 use super::entities::Entities;
 use super::paging;
 use super::schema::Schema;
@@ -13,11 +14,12 @@ use crate::amd::{Label, Record};
 pub struct EventTables {
     events: BulkInsert,
     regions: BulkInsert,
-    samples: BulkInsert,
+    pub(super) samples: BulkInsert,
     dispatches: BulkInsert,
     copies: BulkInsert,
     allocations: BulkInsert,
-    counters: BulkInsert,
+    pub(super) counters: BulkInsert,
+    pub(super) cpu: CpuRows,
     event_count: u64,
     no_details: Cell,
     /// The details of markers, which most share.
@@ -44,10 +46,6 @@ impl Source<'_> {
     }
 }
 
-fn details(value: serde_json::Value) -> Cell {
-    Cell::Text(value.to_string().into())
-}
-
 fn address(address: u64) -> Cell {
     if address == 0 { Cell::Null } else { Cell::Integer(address as i64) }
 }
@@ -58,7 +56,7 @@ impl EventTables {
         EventTables {
             events: table("event", "category_id, stack_id, parent_stack_id, correlation_id, extdata"),
             regions: table("region", "nid, pid, tid, start, end, name_id, event_id"),
-            samples: table("sample", "track_id, timestamp, event_id"),
+            samples: table("sample", "track_id, timestamp, event_id, extdata"),
             dispatches: table(
                 "kernel_dispatch",
                 "nid, pid, tid, start, end, queue_id, stream_id, region_name_id, event_id, agent_id, kernel_id,
@@ -75,6 +73,7 @@ impl EventTables {
                 "nid, pid, tid, start, end, event_id, size, agent_id, queue_id, address, type, level, extdata",
             ),
             counters: table("pmc_event", "event_id, pmc_id, value"),
+            cpu: CpuRows::default(),
             event_count: 0,
             no_details: Cell::Text("{}".into()),
             messages: HashMap::default(),
@@ -90,6 +89,9 @@ impl EventTables {
     }
 
     pub fn add(&mut self, event: &Event, catalog: &Catalog, entities: &mut Entities) {
+        if let Event::Cpu(cpu) = event {
+            return self.cpu(cpu, catalog, entities);
+        }
         let record = entities.translator.record(event, catalog);
         let source = &mut Source { record, span: event.span(), catalog, entities };
         match event {
@@ -100,6 +102,7 @@ impl EventTables {
             Event::Fill(fill) => self.fill(fill, source),
             Event::Allocation(allocation) => self.allocation(allocation, source),
             Event::Paging(paging) => self.paging(paging, source),
+            Event::Cpu(_) => {}
         }
     }
 
@@ -111,17 +114,21 @@ impl EventTables {
         self.event_count
     }
 
+    pub(super) fn untied_event(&mut self, category: u64, details: Cell) -> u64 {
+        self.events.integers([category, 0, 0, 0]).cell(details);
+        self.event_count += 1;
+        self.event_count
+    }
+
     fn region(&mut self, source: &mut Source, event: u64) {
         self.regions.integers(source.front()).integers([source.string(source.record.name), event]);
     }
 
     fn sample(&mut self, source: &mut Source, track: Label, event: u64) {
         let name = source.string(track);
-        self.samples.integers([
-            source.entities.track(source.record.thread, name),
-            source.span.start.0,
-            event,
-        ]);
+        self.samples
+            .integers([source.entities.track(source.record.thread, name), source.span.start.0, event])
+            .cell(self.no_details.clone());
     }
 
     fn marker(&mut self, marker: &Marker, source: &mut Source) {
@@ -138,7 +145,7 @@ impl EventTables {
                 if marker.api == MarkerApi::Framework {
                     more["api"] = marker.api.label().into();
                 }
-                details(more)
+                Cell::json(more)
             });
         let text = text.clone();
         match (self.event(source, None, text), marker.kind) {
@@ -149,8 +156,13 @@ impl EventTables {
 
     fn call(&mut self, call: &Call, source: &mut Source) {
         let outcome = match (call.failed, call.unfinished) {
-            (false, false) => self.no_details.clone(),
-            (failed, unfinished) => details(json!({ "failed": failed, "unfinished": unfinished })),
+            (false, false) => self.stack_details(call.stack, source),
+            (failed, unfinished) => {
+                let frame = call.stack.map(|stack| self.frame(stack, source.catalog, source.entities));
+                let mut more = json!({ "failed": failed, "unfinished": unfinished });
+                frame.into_iter().for_each(|frame| more["frame"] = frame.into());
+                Cell::json(more)
+            }
         };
         match (self.event(source, call.parent, outcome), call.api, call.span.nanoseconds()) {
             (event, Api::OpenMp, 0) => self.sample(source, source.record.name, event),
@@ -163,7 +175,16 @@ impl EventTables {
         let range =
             source.string(source.catalog.range_of(&work.origin).map_or(Label::Fixed(""), Label::Name));
         let [queue, stream] = source.entities.queue_and_stream(work.stream, source.catalog);
-        [queue, stream, range, self.event(source, work.origin.call, self.no_details.clone())]
+        let details = self.stack_details(work.origin.stack, source);
+        [queue, stream, range, self.event(source, work.origin.call, details)]
+    }
+
+    fn stack_details(&mut self, stack: Option<StackId>, source: &mut Source) -> Cell {
+        let frame = stack.map(|stack| self.frame(stack, source.catalog, source.entities));
+        frame.map_or_else(
+            || self.no_details.clone(),
+            |frame| Cell::Text(format!(r#"{{"frame":{frame}}}"#).into()),
+        )
     }
 
     fn kernel(&mut self, kernel: &Kernel, source: &mut Source) {
@@ -198,7 +219,7 @@ impl EventTables {
             .cell(queue)
             .integers(middle)
             .integers([name, from, to, copy.bytes]);
-        self.copies.cell(address(copy.addresses[0])).cell(address(copy.addresses[1])).cell(details(more));
+        self.copies.cell(address(copy.addresses[0])).cell(address(copy.addresses[1])).cell(Cell::json(more));
     }
 
     fn fill(&mut self, Fill { work, bytes }: &Fill, source: &mut Source) {
@@ -206,7 +227,7 @@ impl EventTables {
         let [_, stream] = source.entities.queue_and_stream(work.stream, source.catalog);
         // Among regions a call's id must lead to the call alone, so it is only the parent here.
         source.record.correlation = source.entities.translator.untied_id();
-        let more = details(json!({ "size": bytes, "agent_id": agent, "stream_id": stream }));
+        let more = Cell::json(json!({ "size": bytes, "agent_id": agent, "stream_id": stream }));
         let event = self.event(source, work.origin.call, more);
         self.region(source, event);
     }
@@ -227,7 +248,7 @@ impl EventTables {
         let action = if action == AllocationAction::Allocate { "alloc" } else { action.label() };
         let [action, level] = [action, level.label()].map(|word| Cell::Text(word.to_uppercase().into()));
         self.allocations.integers(source.front()).integers([event, bytes]).cell(agent).cell(queue);
-        self.allocations.cell(address(allocation.address)).cell(action).cell(level).cell(details(more));
+        self.allocations.cell(address(allocation.address)).cell(action).cell(level).cell(Cell::json(more));
     }
 
     fn paging(&mut self, paging: &Paging, source: &mut Source) {
@@ -235,7 +256,7 @@ impl EventTables {
         if counter.is_some() {
             (source.record.correlation, source.entities.has_kfd_events) = (0, true);
         }
-        let event = self.event(source, None, details(more));
+        let event = self.event(source, None, Cell::json(more));
         self.region(source, event);
         counter.into_iter().for_each(|counter| _ = self.counters.integers([event]).integers(counter));
     }

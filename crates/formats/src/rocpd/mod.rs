@@ -1,6 +1,7 @@
 //! AMD's rocpd: SQLite tables with a suffix for each recording, a view over each kind of table, and data views.
 
 mod bulk;
+mod cpu;
 mod entities;
 mod events;
 mod merge;

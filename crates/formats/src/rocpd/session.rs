@@ -116,6 +116,7 @@ impl Session {
             };
             connection.execute(&format!("CREATE TEMP VIEW {view}"), [])?;
         }
+        connection.execute_batch(super::cpu::VIEWS)?;
         Ok(Session { database, warnings })
     }
 

@@ -5,9 +5,11 @@ use wavetap_model::*;
 use wavetap_wire::Kinds;
 use wavetap_wire::record::{AMD, EXPECTS_WORK, Head, INSTANT, Kind, MAY_GIVE_WORK, Notice, payload_of};
 
+use super::cpu::Code;
 use super::gpu::Gpu;
 use super::launches::Launch;
 use super::merge::{Record, Records};
+use super::selection::Selection;
 use super::sink::Sink;
 use super::threads::{OpenCall, OpenRange, ThreadState};
 use super::vocabulary;
@@ -19,7 +21,8 @@ const MAX_OPEN_CALLS: usize = 4096;
 const MAIN: usize = 0;
 
 pub struct Decoder {
-    process: ProcessId,
+    pub process: ProcessId,
+    pub code: Code,
     pid: u32,
     pub main_thread: ThreadId,
     /// The main thread comes first. Places are used again once a thread has ended.
@@ -30,6 +33,7 @@ pub struct Decoder {
     /// The place of the thread that started each open range.
     starters: HashMap<u64, usize>,
     pub paused: bool,
+    selection: Selection,
     /// NVIDIA's and AMD's.
     gpus: [Gpu; 2],
     lost_ranges: u64,
@@ -51,6 +55,7 @@ impl Decoder {
         sink.journal.define(&Definition::Thread(main_thread, Thread { process: id, tid: process.pid, name }));
         Decoder {
             process: id,
+            code: Code::default(),
             pid: process.pid,
             main_thread,
             threads: vec![ThreadState::new(main_thread)],
@@ -58,6 +63,7 @@ impl Decoder {
             free_places: Vec::new(),
             starters: HashMap::default(),
             paused: false,
+            selection: Selection::default(),
             gpus: [false, true].map(|is_amd| Gpu::new(id, main_thread, is_amd)),
             lost_ranges: 0,
             malformed: 0,
@@ -70,9 +76,14 @@ impl Decoder {
 
     pub fn decode(&mut self, tid: u32, records: &mut Records, sink: &mut Sink) {
         let (place, markers_wanted) = (self.place_of(tid, sink), sink.kinds.has(Kinds::MARKERS));
+        let selects = !sink.selected_ranges.is_empty();
         for record in records {
             let (Head { kind, tag, name, small }, thread) = (record.head, &mut self.threads[place]);
             let time = thread.advance(sink.clock.convert(record.stamp.0));
+            if selects && let Some(is_inside) = self.selection.follow(place, &record, thread.name(name), sink)
+            {
+                self.paused = !is_inside;
+            }
             let wanted = markers_wanted && !self.paused && !thread.paused;
             // The two commonest records are handled here, where they stay free of calls.
             match (kind, thread.name(name)) {
@@ -128,12 +139,19 @@ impl Decoder {
                     self.threads[starter].stop(number()?, time, false, sink);
                 }
             }
-            Kind::ThreadName => self.name_thread(number()? as u32, name?, tag == 1, sink),
+            Kind::ThreadName => {
+                let name = sink.text(name?).to_owned();
+                self.name_thread(number()? as u32, name, tag == 1, sink);
+            }
             Kind::Pause => self.set_paused(number()? as u32, tag == 1, sink),
             Kind::CallEnter => self.enter_call(place, record.head, name?, number()?, time, sink)?,
             Kind::CallExit => self.exit_call(place, record.head, number()?, time, sink),
             Kind::Library => thread.library = Some(name?),
             Kind::Enqueue => self.enqueue(place, record.head, number()?, time, sink),
+            Kind::Bytes | Kind::Module | Kind::Code | Kind::Sample | Kind::CallStack => {
+                let wanted_of = (!self.paused && !thread.paused).then_some(thread.id);
+                thread.stack.decode(record, time, wanted_of, &mut self.code, sink)?
+            }
             Kind::Notice => self.notice(Notice::from_byte(tag)?, name?, time, sink),
             _ => {
                 let paused = self.paused;
@@ -172,15 +190,29 @@ impl Decoder {
         }
     }
 
-    fn name_thread(&mut self, tid: u32, name: NameId, by_program: bool, sink: &mut Sink) {
+    fn name_thread(&mut self, tid: u32, name: String, by_program: bool, sink: &mut Sink) -> ThreadId {
         let place = self.place_of(tid, sink);
-        let (thread, name) = (&mut self.threads[place], sink.text(name).to_owned());
+        let thread = &mut self.threads[place];
         thread.runs_backward_pass |= name.starts_with("pt_autograd");
         if by_program || !thread.named_by_program {
             thread.named_by_program = by_program;
             let tid = if place == MAIN { self.pid } else { tid };
             sink.journal.define(&Definition::Thread(thread.id, Thread { process: self.process, tid, name }));
         }
+        thread.id
+    }
+
+    /// For a thread that was seen from outside, with the system's name for it.
+    pub fn see_thread(&mut self, tid: u32, name: &str, sink: &mut Sink) -> ThreadId {
+        self.name_thread(tid, name.into(), false, sink)
+    }
+
+    pub fn is_paused(&self, tid: u32) -> bool {
+        self.paused || self.places.get(&tid).is_some_and(|place| self.threads[*place].paused)
+    }
+
+    pub fn samples_of(&self, tid: u32) -> u64 {
+        self.places.get(&tid).map_or(0, |place| self.threads[*place].stack.samples)
     }
 
     fn set_paused(&mut self, tid: u32, paused: bool, sink: &mut Sink) {
@@ -216,6 +248,7 @@ impl Decoder {
             api,
             library: thread.library.take().filter(|_| api == Api::Library),
             class,
+            stack: thread.stack.next_call.take(),
             failed: false,
             unfinished: false,
         };
@@ -271,7 +304,8 @@ impl Decoder {
     ) {
         let thread = &mut self.threads[place];
         let wanted = !self.paused && !thread.paused && sink.is_recording_at(time);
-        let mut origin = Origin { thread: thread.id, call: Some(id), scope: thread.scope(sink) };
+        let stack = thread.calls.iter().rev().find_map(|open| open.call.stack);
+        let mut origin = Origin { thread: thread.id, call: Some(id), scope: thread.scope(sink), stack };
         if origin.scope.is_none() && thread.runs_backward_pass {
             origin.scope = self.threads[MAIN].scope(sink);
         }

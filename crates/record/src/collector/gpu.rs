@@ -42,7 +42,7 @@ impl Gpu {
         Gpu {
             launches: Launches::default(),
             process,
-            unknown_origin: Origin { thread: main_thread, call: None, scope: None },
+            unknown_origin: Origin { thread: main_thread, call: None, scope: None, stack: None },
             clock: ClockMap::default(),
             is_amd,
             devices: Devices::default(),

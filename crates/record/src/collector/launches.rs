@@ -155,7 +155,7 @@ mod tests {
     use super::*;
 
     fn add(launches: &mut Launches, id: u64, awaited: u32) {
-        let origin = Origin { thread: ThreadId(0), call: None, scope: None };
+        let origin = Origin { thread: ThreadId(0), call: None, scope: None, stack: None };
         launches.add(id, Launch { origin, time: Timestamp(id), wanted: true, awaited, likely: false });
     }
 

@@ -1,5 +1,6 @@
 //! Owns every process's shared memory, and turns the records there into the journal's events.
 
+mod cpu;
 mod decoder;
 mod devices;
 mod gpu;
@@ -8,8 +9,10 @@ mod launches;
 mod merge;
 mod modules;
 mod placement;
+mod selection;
 mod silence;
 mod sink;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -17,21 +20,31 @@ mod vocabulary;
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use wavetap_formats::journal::JournalWriter;
-use wavetap_model::{Definition, LossCause, NoteKind, Process, ProcessId, Run, RunId, Timestamp, units};
+use wavetap_model::{
+    Definition, LossCause, NoteKind, Process, ProcessId, Run, RunId, ThreadId, Timestamp, units,
+};
 use wavetap_wire::clock::{Clock, Stamp, boot_time_ns};
 use wavetap_wire::{Header, Obstacle, Session};
+use xxhash_rust::xxh3::xxh3_64;
 
+use self::cpu::Watch;
 use self::decoder::Decoder;
 use self::inbox::{Greeting, Inbox, Mapping, Message};
 use self::merge::Merger;
 use self::placement::Placement;
 use self::sink::Sink;
+pub use self::telemetry::is_known_counter;
+use self::telemetry::{MachineMeter, ProcessMeter};
 use crate::processes::LiveProcess;
-use crate::{Error, Result, job};
+use crate::{Error, Result, Settings, job};
+
+/// Looking from outside takes at most one part in this many of a core.
+const LOOK_SHARE: u64 = 5;
 
 /// A process with an agent, in the program that it runs now.
 struct Source {
@@ -42,6 +55,10 @@ struct Source {
     memory: Mapping,
     merger: Merger,
     decoder: Decoder,
+    /// How often it has described itself again.
+    descriptions: u32,
+    watch: Option<Watch>,
+    meter: Option<ProcessMeter>,
 }
 
 pub struct Collector {
@@ -50,6 +67,10 @@ pub struct Collector {
     sink: Sink,
     placement: Placement,
     sources: BTreeMap<u32, Source>,
+    /// With the thread that its readings go under.
+    machine: Option<(MachineMeter, ThreadId)>,
+    next_look: Timestamp,
+    last_look_ns: u64,
     /// The command's own process, until it has greeted.
     pub expected_pid: Option<u32>,
     /// The process that has said that it is exiting, and waits until wavetap has.
@@ -57,16 +78,24 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(journal: JournalWriter, run: &Run, session: &Session) -> Result<Collector> {
+    pub fn new(
+        journal: JournalWriter,
+        run: &Run,
+        session: &Session,
+        settings: &Settings,
+    ) -> Result<Collector> {
         let inbox =
             Inbox::open(session.socket.as_ref()).map_err(Error::trying_to("listen for the program"))?;
-        let sink = Sink::new(journal, run, session.kinds, session.schedule.clone());
+        let sink = Sink::new(journal, run, settings, session.schedule.clone(), session.avoids_perf);
         let mut collector = Collector {
             inbox,
             clock: session.clock,
             sink,
             placement: Placement::default(),
             sources: BTreeMap::new(),
+            machine: None,
+            next_look: Timestamp(0),
+            last_look_ns: 0,
             expected_pid: None,
             departed_pid: None,
         };
@@ -138,7 +167,43 @@ impl Collector {
         for source in self.sources.values_mut() {
             found |= source.read(horizon, &mut self.sink);
         }
+        self.look_from_outside();
         found
+    }
+
+    pub fn until_next_look(&self) -> Duration {
+        let is_looking = self
+            .sources
+            .values()
+            .next()
+            .is_some_and(|source| source.watch.is_some() || source.meter.is_some());
+        if is_looking {
+            Duration::from_nanos(self.next_look.since(Timestamp(boot_time_ns())))
+        } else {
+            Duration::MAX
+        }
+    }
+
+    fn look_from_outside(&mut self) {
+        let (began, sink) = (Timestamp(boot_time_ns()), &mut self.sink);
+        if began < self.next_look {
+            return;
+        }
+        let cpu_ns = || {
+            Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default().as_nanos() as u64
+        };
+        let used_ns = cpu_ns();
+        for Source { watch, meter, memory, decoder, .. } in self.sources.values_mut() {
+            let now = Timestamp(boot_time_ns());
+            watch.iter_mut().for_each(|watch| watch.look(now, memory.segment().header, decoder, sink));
+            meter.iter_mut().for_each(|meter| meter.look(now, decoder.main_thread, sink));
+        }
+        self.machine.iter_mut().for_each(|(meter, thread)| meter.store(*thread, false, sink));
+        // The first look at a library reads its symbols, which says nothing of the next.
+        let cost = std::mem::replace(&mut self.last_look_ns, cpu_ns() - used_ns).min(self.last_look_ns);
+        // An uneven pace keeps the looks out of step with a program's own.
+        let period = sink.sampling.look_period_ns().max(LOOK_SHARE * cost);
+        self.next_look = began.plus(period * 3 / 4 + xxh3_64(&began.0.to_le_bytes()) % (period / 2));
     }
 
     /// Ends the journal. What is still open in a living process ends here too.
@@ -146,6 +211,10 @@ impl Collector {
         while let Some((&pid, source)) = self.sources.first_key_value() {
             self.close(pid, !source.live.is_some_and(LiveProcess::is_alive));
         }
+        self.machine
+            .take()
+            .into_iter()
+            .for_each(|(mut meter, thread)| meter.store(thread, true, &mut self.sink));
         silence::explain(&mut self.sink, &run);
         run.intermittent |= self.sink.saw_resume;
         self.sink.journal.define(&Definition::Run(RunId(0), Box::new(run)));
@@ -173,7 +242,7 @@ impl Collector {
             );
             return self.note(NoteKind::Warning, text);
         };
-        let (stamp, _) = self.read_clocks();
+        let (stamp, now) = self.read_clocks();
         let header = memory.segment().header;
         let mut description =
             describe(pid, header, self.sink.clock.convert(header.start_stamp.load(Relaxed).min(stamp.0)));
@@ -189,11 +258,20 @@ impl Collector {
         self.sink.journal.define(&Definition::Process(id, description.clone()));
         let mut decoder =
             Decoder::new(id, &description, header.own_pid.load(Relaxed), main_thread, &mut self.sink);
-        decoder.paused = header.starts_paused.load(Relaxed) != 0;
+        decoder.paused = header.starts_paused.load(Relaxed) != 0 || !self.sink.selected_ranges.is_empty();
         self.sink.saw_pause |= decoder.paused;
         let live = LiveProcess::find(pid);
-        self.sources
-            .insert(pid, Source { id, description, live, memory, merger: Merger::default(), decoder });
+        let Sink { sampling, telemetry, .. } = &self.sink;
+        let watch = (sampling.waits || sampling.scheduling).then(|| Watch::new(pid, now));
+        let meter = telemetry.is_on().then(|| ProcessMeter::new(pid, &self.sink));
+        if telemetry.is_on() && self.machine.is_none() {
+            self.machine = Some((MachineMeter::start(telemetry.clone()), decoder.main_thread));
+        }
+        let (merger, descriptions) = Default::default();
+        self.sources.insert(
+            pid,
+            Source { id, description, live, memory, merger, decoder, descriptions, watch, meter },
+        );
     }
 
     fn close(&mut self, pid: u32, has_ended: bool) {
@@ -209,6 +287,12 @@ impl Collector {
 
 impl Source {
     fn read(&mut self, horizon: Stamp, sink: &mut Sink) -> bool {
+        let header = self.memory.segment().header;
+        let descriptions = header.descriptions.load(Acquire);
+        if std::mem::replace(&mut self.descriptions, descriptions) != descriptions {
+            self.description = describe(self.description.pid, header, self.description.started);
+            sink.journal.define(&Definition::Process(self.id, self.description.clone()));
+        }
         let found = self
             .merger
             .read(self.memory.segment(), horizon, |tid, records| self.decoder.decode(tid, records, sink));
@@ -227,6 +311,8 @@ impl Source {
         self.merger.gather(self.memory.segment(), |_| {});
         self.read(horizon, sink);
         let header = self.memory.segment().header;
+        self.watch.iter_mut().for_each(|watch| watch.finish(end, &self.decoder, sink));
+        cpu::note_troubles(header.troubles.load(Relaxed), self.id, sink);
         self.decoder.finish(end, header.dropped_kernels.load(Relaxed), sink);
         self.note_if_first(sink);
         sink.loss(self.id, LossCause::BufferFull, header.dropped.load(Relaxed), None);

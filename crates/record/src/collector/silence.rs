@@ -1,6 +1,6 @@
 //! An empty result says why it is empty.
 
-use wavetap_model::{NoteKind, Run};
+use wavetap_model::{NoteKind, Run, units};
 use wavetap_wire::Kinds;
 
 use super::sink::Sink;
@@ -10,6 +10,12 @@ pub fn explain(sink: &mut Sink, run: &Run) {
         let text = "Nothing was recorded: the program ended before --delay was over.";
         return sink.note(None, NoteKind::Warning, text.into());
     }
+    if !sink.selected_ranges.is_empty() && !sink.saw_resume {
+        let text =
+            format!("Nothing was traced: no range was named \"{}\".", sink.selected_ranges.join("\" or \""));
+        return sink.note(None, NoteKind::Warning, text);
+    }
+    explain_samples(sink, run);
     // A warning has explained it already.
     if sink.saw_warning && !sink.saw_events {
         return;
@@ -22,6 +28,23 @@ pub fn explain(sink: &mut Sink, run: &Run) {
         why.into_iter()
             .for_each(|why| sink.note(None, NoteKind::Remark, format!("No {what} recorded: {why}.")));
     }
+}
+
+fn explain_samples(sink: &mut Sink, run: &Run) {
+    let ended_early = run
+        .ended
+        .is_some_and(|ended| ended.since(run.started) < sink.sampling.period.delay.as_nanos() as u64);
+    let texts = [
+        (sink.sampling.frequency > 0 && ended_early).then(|| "No CPU samples were recorded: the program ended before sampling's delay was over.".into()),
+        (sink.put_off_samples > sink.samples / 2 + 10).then(|| {
+            format!(
+                "{} were put off, and their time went to the next: stacks were deep, or events came very fast.",
+                units::counted(sink.put_off_samples, "sample")
+            )
+        }),
+        sink.stacks.is_full.then(|| "After 2 million different frames, new ones counted for their callers.".into()),
+    ];
+    texts.into_iter().flatten().for_each(|text| sink.note(None, NoteKind::Remark, text));
 }
 
 fn no_work(sink: &Sink) -> Option<&'static str> {
@@ -39,7 +62,7 @@ fn no_work(sink: &Sink) -> Option<&'static str> {
 }
 
 fn no_markers(sink: &Sink) -> Option<&'static str> {
-    if sink.saw_events {
+    if sink.saw_events || sink.samples > 0 {
         None
     } else if !sink.kinds.has(Kinds::MARKERS) {
         Some("they were not asked for")

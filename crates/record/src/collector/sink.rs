@@ -2,10 +2,13 @@
 
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use wavetap_formats::journal::JournalWriter;
 use wavetap_model::*;
 use wavetap_wire::{Kinds, Schedule};
+
+use super::cpu::Stacks;
+use crate::{Sampling, Settings, Telemetry};
 
 /// Names stay in memory, here and in every reader, so a name for each step must not grow without end.
 const MAX_MARKER_NAMES: usize = 200_000;
@@ -24,6 +27,16 @@ pub struct Sink {
     window: Span,
     has_gaps: bool,
     pub kinds: Kinds,
+    pub sampling: Sampling,
+    pub telemetry: Telemetry,
+    pub avoids_perf: bool,
+    pub selected_ranges: Vec<String>,
+    pub stacks: Stacks,
+    /// Of threads that were running.
+    pub samples: u64,
+    pub put_off_samples: u64,
+    tracks: HashMap<Track, TrackId>,
+    told: HashSet<String>,
     pub gpu_started: bool,
     pub saw_gpu_work: bool,
     pub saw_pause: bool,
@@ -46,7 +59,13 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(journal: JournalWriter, run: &Run, kinds: Kinds, schedule: Schedule) -> Sink {
+    pub fn new(
+        journal: JournalWriter,
+        run: &Run,
+        settings: &Settings,
+        schedule: Schedule,
+        avoids_perf: bool,
+    ) -> Sink {
         Sink {
             journal,
             clock: ClockMap::default(),
@@ -55,7 +74,16 @@ impl Sink {
             has_gaps: schedule.has_gaps(),
             schedule,
             window: run.window,
-            kinds,
+            kinds: settings.kinds,
+            sampling: settings.sampling,
+            telemetry: settings.telemetry.clone(),
+            avoids_perf,
+            selected_ranges: settings.selected_ranges.clone(),
+            stacks: Stacks::default(),
+            samples: 0,
+            put_off_samples: 0,
+            tracks: HashMap::default(),
+            told: HashSet::default(),
             gpu_started: false,
             saw_gpu_work: false,
             saw_pause: false,
@@ -82,6 +110,23 @@ impl Sink {
     pub fn event(&mut self, event: Event) {
         self.saw_events = true;
         self.journal.event(&event);
+    }
+
+    pub fn cpu(&mut self, span: Span, thread: ThreadId, kind: CpuKind) {
+        self.samples += u64::from(matches!(kind, CpuKind::Sample(sample) if sample.state == State::User));
+        self.journal.event(&Event::Cpu(Cpu { span, thread, kind }));
+    }
+
+    pub fn is_sampling_at(&self, time: Timestamp) -> bool {
+        self.is_recording_at(time) && self.sampling.period.has(time.since(self.started))
+    }
+
+    pub fn track(&mut self, track: Track) -> TrackId {
+        let next = TrackId::from_index(self.tracks.len());
+        *self.tracks.entry(track).or_insert_with_key(|track| {
+            self.journal.define(&Definition::Track(next, track.clone()));
+            next
+        })
     }
 
     pub fn is_recording_at(&self, time: Timestamp) -> bool {
@@ -201,6 +246,12 @@ impl Sink {
     pub fn loss(&mut self, process: ProcessId, cause: LossCause, events: u64, since: Option<Timestamp>) {
         if events > 0 {
             self.journal.define(&Definition::Loss(Loss { process: Some(process), cause, events, since }));
+        }
+    }
+
+    pub fn note_once(&mut self, process: Option<ProcessId>, kind: NoteKind, text: String) {
+        if self.told.insert(text.clone()) {
+            self.note(process, kind, text);
         }
     }
 

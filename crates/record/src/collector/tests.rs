@@ -48,8 +48,8 @@ impl Memory {
         let window = Span { start: Timestamp(0), end: Timestamp::MAX };
         let run = Run { window, ended: Some(Timestamp(1)), ..Run::default() };
         let journal = JournalWriter::start(file.reopen().unwrap(), file.path(), &run).unwrap();
-        let mut sink =
-            Sink::new(journal, &run, Kinds::MARKERS | Kinds::CUDA_CALLS, Settings::new(vec![]).schedule(0));
+        let settings = Settings { kinds: Kinds::MARKERS | Kinds::CUDA_CALLS, ..Settings::new(vec![]) };
+        let mut sink = Sink::new(journal, &run, &settings, settings.schedule(0), false);
         let (id, process) = (sink.next_process(), Process::default());
         sink.journal.define(&Definition::Process(id, process.clone()));
         let mut decoder = Decoder::new(id, &process, 1, None, &mut sink);

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use wavetap_model::*;
 use wavetap_wire::record::{FIRST_PART, LAST_PART, MARKER_NAME, MAX_NAME_BYTES, NAME_SLOTS, ROCTX_LANE};
 
+use super::cpu::ThreadStack;
 use super::merge::Record;
 use super::sink::Sink;
 
@@ -45,6 +46,7 @@ pub struct ThreadState {
     pub library: Option<NameId>,
     /// Ranges whose end was never stored, or that lay too deep.
     pub lost_ranges: u64,
+    pub stack: ThreadStack,
     latest: Timestamp,
     names: Vec<NameId>,
     partial_name: Vec<u8>,
@@ -66,6 +68,7 @@ impl ThreadState {
             calls: Vec::new(),
             library: None,
             lost_ranges: 0,
+            stack: ThreadStack::default(),
             latest: Timestamp(0),
             names: Vec::new(),
             partial_name: Vec::new(),
@@ -189,7 +192,7 @@ impl ThreadState {
         for range in std::mem::take(&mut self.nested).into_iter().flatten().rev() {
             self.emit(range, MarkerKind::Nested, end, true, sink);
         }
-        self.names = Vec::new();
+        (self.names, self.stack) = Default::default();
     }
 
     #[inline(always)]

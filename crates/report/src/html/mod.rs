@@ -1,5 +1,7 @@
 //! The whole report as one page, which loads nothing. All but the timeline and the sorting work without its script.
 
+mod flames;
+
 use wavetap_analysis::timeline::Timeline;
 use wavetap_analysis::{Finding, Report};
 use wavetap_model::units::{count, duration, percent};
@@ -64,18 +66,23 @@ pub fn html(report: &Report, timeline: &Timeline, options: &Options) -> String {
         ("caveats", "Caveats", caveats),
         ("time", "Where the time went", breakdown(report)),
         ("timeline", "Timeline", timeline_section(report, timeline)),
+        ("flames", "Flame graphs", flames::section(report)),
         ("kernels", "Kernels", tables(Section::Kernels)),
         ("transfers", "Transfers", tables(Section::Transfers)),
         ("gaps", "Idle time", tables(Section::Gaps)),
         ("ranges", "Ranges and operators", tables(Section::Ranges)),
         ("api", "API calls", tables(Section::Api)),
+        ("cpu", "CPU", tables(Section::Cpu)),
+        ("telemetry", "Telemetry", tables(Section::Telemetry)),
     ];
     let links = each(sections.iter().filter(|(.., body)| !body.is_empty()), |(id, title, _)| {
         format!("<a href=\"#{id}\">{title}</a>")
     });
     let body = each(sections, |(id, title, body)| section(id, title, body));
-    let (style, scripts) =
-        (include_str!("page.css"), concat!(include_str!("tables.js"), include_str!("timeline.js")));
+    let (style, scripts) = (
+        include_str!("page.css"),
+        concat!(include_str!("tables.js"), include_str!("flames.js"), include_str!("timeline.js")),
+    );
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -118,6 +125,7 @@ fn tiles(report: &Report) -> String {
             )
         }),
         (copies.count > 0).then(|| (duration(copies.total_ns), "in copies".into())),
+        (report.samples.count > 0).then(|| (duration(report.samples.total_ns), "of CPU time".into())),
         (report.api.waiting_ns > 0)
             .then(|| (duration(report.api.waiting_ns), "host waiting for the GPU".into())),
     ];

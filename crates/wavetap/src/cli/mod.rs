@@ -9,10 +9,10 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, ValueEnum};
 use wavetap_formats::Format;
-use wavetap_record::Kinds;
+use wavetap_record::{Kinds, Sampling, Settings};
 
 pub use self::reading::*;
-use crate::{rocpd, rocprofv3};
+use crate::{rocpd, rocprof_sys, rocprofv3};
 
 /// A CPU and GPU profiler for ML and HPC programs.
 #[derive(Parser)]
@@ -20,6 +20,8 @@ use crate::{rocpd, rocprofv3};
 pub enum Command {
     /// Record a command and all its descendants, then print a summary
     Run(Run),
+    /// The same, with CPU stacks at 1,000 Hz and telemetry
+    Sample(Run),
     /// Say what is slow in a profile, wavetap's or another tool's, and what to change
     Analyze(Analyze),
     /// Show what changed between two profiles
@@ -36,6 +38,10 @@ pub enum Command {
     Check(Check),
     /// Record with the options and files of AMD's rocprofv3, on AMD or NVIDIA GPUs
     Rocprofv3(Box<rocprofv3::Options>),
+    /// Record with the options, variables and files of AMD's rocprof-sys-run
+    RocprofSysRun(Box<rocprof_sys::Options>),
+    /// The same with sampling on, as rocprof-sys-sample
+    RocprofSysSample(Box<rocprof_sys::Options>),
     /// Convert, query, sum up, merge or package with the options and files of AMD's rocpd
     #[command(subcommand)]
     Rocpd(Box<rocpd::Command>),
@@ -72,6 +78,18 @@ pub struct Run {
     #[arg(long, value_name = "KIND", value_delimiter = ',', ignore_case = true)]
     pub trace: Vec<Trace>,
 
+    /// Telemetry to record; none also switches run's CPU stacks off [default: for sample, cpu,memory]
+    #[arg(long, value_name = "KIND", value_delimiter = ',', ignore_case = true)]
+    pub profile: Vec<Profile>,
+
+    /// CPU stacks for each second of a thread's CPU time, or 0 for none [default: 100; for sample, 1000]
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=i64::from(Sampling::MAX_FREQUENCY)))]
+    pub frequency: Option<u32>,
+
+    /// Record the Python and native stack of every launch and copy
+    #[arg(long)]
+    pub launch_stacks: bool,
+
     /// Start recording after this many seconds
     #[arg(long, value_name = "S", value_parser = seconds, allow_negative_numbers = true)]
     pub delay: Option<Duration>,
@@ -97,6 +115,18 @@ pub struct Run {
     pub command: Vec<OsString>,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Profile {
+    /// Each process's CPU use, I/O and hardware counters, context switches, and the CPUs' frequency and interrupts
+    Cpu,
+    /// Use, memory, power and temperature
+    Gpu,
+    /// Each process's memory and page faults
+    Memory,
+    All,
+    None,
+}
+
 #[derive(Args)]
 pub struct Check {
     /// The result as JSON
@@ -117,6 +147,10 @@ pub enum OutputFormat {
     Json,
     /// For Vampir, *_results.otf2
     Otf2,
+    /// For flame graph tools, *_stacks.folded
+    Folded,
+    /// Call trees, *_wall_clock.txt and *_sampling_*_clock.txt
+    Text,
     /// With run, only the journal
     None,
 }
@@ -129,6 +163,8 @@ pub fn formats(asked: &[OutputFormat]) -> Vec<Format> {
         (OutputFormat::Csv, Format::Csv),
         (OutputFormat::Json, Format::Json),
         (OutputFormat::Otf2, Format::Otf2),
+        (OutputFormat::Folded, Format::Folded),
+        (OutputFormat::Text, Format::CallTrees),
     ];
     let formats: Vec<_> =
         known.into_iter().filter(|(name, _)| asked.contains(name)).map(|(_, format)| format).collect();
@@ -176,7 +212,14 @@ pub enum Trace {
     Openmp,
     /// Kokkos's regions and kernels, as markers
     Kokkos,
-    /// Everything
+    /// pthread's locks, barriers and joins
+    #[value(aliases = ["pthreads", "locks", "lock"])]
+    Pthread,
+    /// MPI's calls that communicate or wait
+    Mpi,
+    /// What is recorded by default, to add others to
+    Default,
+    /// Everything but pthread and mpi
     All,
 }
 
@@ -198,7 +241,14 @@ impl Trace {
             Trace::Libraries => Kinds::LIBRARIES,
             Trace::Openmp => Kinds::OPENMP,
             Trace::Kokkos => Kinds::KOKKOS | Kinds::MARKERS,
-            Trace::All => Trace::union(Trace::value_variants().iter().filter(|trace| **trace != Trace::All)),
+            Trace::Pthread => Kinds::PTHREADS,
+            Trace::Mpi => Kinds::MPI,
+            Trace::Default => Settings::new(Vec::new()).kinds,
+            Trace::All => Trace::union(
+                Trace::value_variants()
+                    .iter()
+                    .filter(|trace| ![Trace::Pthread, Trace::Mpi, Trace::All].contains(trace)),
+            ),
         }
     }
 

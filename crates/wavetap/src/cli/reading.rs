@@ -54,6 +54,14 @@ pub struct Analyze {
     #[arg(long)]
     pub all: bool,
 
+    /// CPU time by function, the call tree, waits and threads
+    #[arg(long)]
+    pub cpu: bool,
+
+    /// The mean and the most of each telemetry track
+    #[arg(long)]
+    pub telemetry: bool,
+
     /// Every kernel and graph node, with spread, grid, block and resources
     #[arg(long)]
     pub kernels: bool,

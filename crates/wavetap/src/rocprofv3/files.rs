@@ -53,6 +53,7 @@ pub fn style(options: &Options) -> Result<Style> {
         minimum_bytes: options.minimum_output_data.unwrap_or(0).saturating_mul(1024),
         config: layers::given(options),
         summary: summary(options)?,
+        ..Style::default()
     })
 }
 

@@ -173,7 +173,7 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn head(&mut self, row: &mut Row) -> reading::Head {
         let (thread, span, call) = (self.thread(row), row.span(), reading::call_id(row.number()));
-        reading::Head { span, origin: Origin { thread, call, scope: None } }
+        reading::Head { span, origin: Origin { thread, call, scope: None, stack: None } }
     }
 
     #[inline]

@@ -2,12 +2,14 @@
 //! drop rows with a missing link.
 
 mod context;
+mod cpu;
 
 use foldhash::HashMap;
 use serde_json::Value;
 use wavetap_model::*;
 
 use self::context::Context;
+use super::cpu::{FRAME, READING, TURN};
 use super::parts::Part;
 use crate::amd::category::{self, Category};
 use crate::amd::reading::{AllocationRecord, CopyRecord, DispatchRecord, Head, call_id};
@@ -25,13 +27,19 @@ pub fn read(database: &Sqlite, part: &Part, import: &mut Import) -> Result<()> {
     kernels(&mut context)?;
     copies(&mut context)?;
     allocations(&mut context)?;
-    let mut regions = Regions::default();
+    let mut regions = Regions { frames: cpu::read(&mut context)?, ..Regions::default() };
+    // Work learns its stack from its call.
+    context.import.work_has_threads = regions.frames.is_empty();
     let columns = "name_id e.category_id e.parent_stack_id e.extdata";
     context
         .records("region", &format!("{HEAD} {columns}"), |context, row| regions.add(context, row, false))?;
     if database.has(&part.table("track")) {
         let columns = format!("k.pid k.tid timestamp timestamp e.stack_id k.{columns}");
         let joins = context.join("event", "e", "t.event_id") + &context.join("track", "k", "t.track_id");
+        let joins = format!(
+            "{joins} WHERE e.category_id IS NULL OR e.category_id NOT IN {}",
+            cpu::categories(&context, &[FRAME, TURN, READING])
+        );
         context.rows("sample", &columns, &joins, |context, row| regions.add(context, row, true))?;
     }
     if regions.telemetry > 0 {
@@ -146,6 +154,7 @@ fn allocations(context: &mut Context) -> Result<()> {
 #[derive(Default)]
 struct Regions {
     categories: HashMap<u64, Category>,
+    frames: cpu::Frames,
     telemetry: u64,
 }
 
@@ -161,6 +170,7 @@ impl Regions {
             }
         };
         let (parent, details) = (call_id(row.number()), row.json());
+        head.origin.stack = details["frame"].as_u64().and_then(|frame| self.frames.get(&frame).copied());
         match category {
             Category::Marker(domain) if is_instant && (domain.is_some() || details["message"].is_null()) => {
                 self.telemetry += 1

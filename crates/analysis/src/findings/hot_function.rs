@@ -1,0 +1,37 @@
+use wavetap_model::Function;
+use wavetap_model::units::{brief, duration, percent};
+
+use crate::{Finding, NextStep, Report};
+
+/// Fewer tell a share too roughly.
+const MIN_SAMPLES: u64 = 30;
+
+/// With no GPU at work, one function itself takes 15% of the CPU time.
+pub fn find(report: &Report) -> Option<Finding> {
+    let samples =
+        Some(&report.samples).filter(|samples| report.devices.is_empty() && samples.count >= MIN_SAMPLES)?;
+    let hot = samples.by_name.first().filter(|hot| hot.self_ns >= samples.total_ns / 100 * 15)?;
+    let is_kernel = hot.name == Function::KERNEL;
+    let name = if is_kernel { "The system's kernel".into() } else { brief(&hot.short_name) };
+    // Threads side by side save the time of one.
+    let longest_ns = report.threads.first().map_or(0, |thread| thread.cpu_ns);
+    Some(Finding {
+        kind: "hot_function",
+        headline: format!("{name} takes {} of the CPU time.", percent(hot.self_ns, samples.total_ns)),
+        evidence: format!("That is {} of {}, without what it calls.", duration(hot.self_ns), duration(samples.total_ns)),
+        cause: match hot.place.describe() {
+            Some(place) if place.starts_with(&format!("{} (", hot.short_name)) => format!("The most is at {place}."),
+            Some(place) if place != hot.short_name => format!("The most is under {place}."),
+            _ => "Build it with -g to see which of its lines.".into(),
+        },
+        change: match (is_kernel, hot.is_python) {
+            (true, _) => "Make fewer and larger system calls, and reuse memory so that it faults only once.",
+            (_, true) => "Move that work out of the interpreter, to array operations or compiled code, or do it less often.",
+            _ => "Call it less often, or make its hottest loop cheaper.",
+        }
+        .into(),
+        saving_ns: (hot.self_ns as f64 / samples.total_ns as f64 * longest_ns as f64) as u64,
+        gist: if is_kernel { "the system's kernel".into() } else { name },
+        next: NextStep::new("analyze", "--cpu", "the call tree"),
+    })
+}

@@ -1,0 +1,174 @@
+//! One thread's latest stack, which each record changes, and the time that its samples stand for.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use wavetap_model::*;
+use wavetap_stack::MAX_FRAMES;
+use wavetap_wire::record::{self as wire, FIRST_PART, Kind, payload_of};
+
+use super::Code;
+use crate::collector::merge::Record;
+use crate::collector::sink::Sink;
+
+/// The stack up to one frame.
+#[derive(Clone, Copy, Default)]
+struct Level {
+    word: u64,
+    stack: Option<StackId>,
+    /// Without the frames of tracing at its inner end.
+    of_call: Option<StackId>,
+    is_in_python: bool,
+}
+
+#[derive(Default)]
+pub struct ThreadStack {
+    bytes: Vec<u8>,
+    /// The outermost first.
+    levels: Vec<Level>,
+    is_whole: bool,
+    last_sample: Option<(Timestamp, StackId)>,
+    /// CPU time that no sample stands for yet.
+    unsampled_ns: i64,
+    pub next_call: Option<StackId>,
+    pub samples: u64,
+}
+
+impl ThreadStack {
+    /// `wanted_of` is `None` while the thread is paused.
+    pub fn decode(
+        &mut self,
+        record: &Record,
+        time: Timestamp,
+        wanted_of: Option<ThreadId>,
+        code: &mut Code,
+        sink: &mut Sink,
+    ) -> Option<()> {
+        let Record { head, payload, .. } = record;
+        match head.kind {
+            Kind::Bytes => {
+                self.bytes.truncate(if head.tag & FIRST_PART != 0 { 0 } else { 8 * MAX_FRAMES });
+                let end = self.bytes.len() + usize::from(head.small);
+                payload.iter().for_each(|word| self.bytes.extend(word.load(Relaxed).to_le_bytes()));
+                self.bytes.truncate(end);
+            }
+            Kind::Module => {
+                code.add_module(payload_of(payload)?, OsStr::from_bytes(&self.bytes).as_ref(), sink)
+            }
+            Kind::Code => code.add_python(payload_of(payload)?, &self.bytes, sink)?,
+            Kind::CallStack => {
+                self.next_call = self.take_frames(payload_of(payload)?, head.tag == 1, code, sink)?.of_call
+            }
+            _ => {
+                let sample: wire::Sample = payload_of(payload)?;
+                let stack = self.take_frames(sample.kept, head.tag == 1, code, sink)?.stack?;
+                self.sample(sample, stack, time, wanted_of, sink);
+            }
+        }
+        Some(())
+    }
+
+    fn take_frames(&mut self, kept: u64, is_whole: bool, code: &mut Code, sink: &mut Sink) -> Option<Level> {
+        let bytes = std::mem::take(&mut self.bytes);
+        let words = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let is_sound = kept <= self.levels.len() as u64 && kept as usize + words.len() <= MAX_FRAMES;
+        let innermost = is_sound.then(|| self.change(kept as usize, words, is_whole, code, sink));
+        self.bytes = bytes;
+        innermost
+    }
+
+    /// From all its frames, innermost first.
+    pub fn replace(
+        &mut self,
+        words: &[u64],
+        is_whole: bool,
+        code: &mut Code,
+        sink: &mut Sink,
+    ) -> Option<StackId> {
+        let kept = self
+            .levels
+            .iter()
+            .zip(words.iter().rev())
+            .take_while(|(level, word)| level.word == **word)
+            .count();
+        self.change(kept, words[..words.len() - kept].iter().copied(), is_whole, code, sink).stack
+    }
+
+    fn change(
+        &mut self,
+        mut kept: usize,
+        fresh: impl DoubleEndedIterator<Item = u64>,
+        is_whole: bool,
+        code: &mut Code,
+        sink: &mut Sink,
+    ) -> Level {
+        self.levels.truncate(kept);
+        self.levels.extend(fresh.rev().map(|word| Level { word, ..Level::default() }));
+        if std::mem::replace(&mut self.is_whole, is_whole) != is_whole {
+            kept = 0;
+        }
+        let mut outer = kept.checked_sub(1).map(|last| self.levels[last]).unwrap_or_else(|| {
+            let stack = (!is_whole).then(|| sink.stacks.remark(None, Function::TRUNCATED, &mut sink.journal));
+            Level { stack, ..Level::default() }
+        });
+        for level in &mut self.levels[kept..] {
+            for place in code.places(level.word, sink).iter() {
+                outer.is_in_python |= place.is_python;
+                if !(place.is_machinery && outer.is_in_python) {
+                    outer.stack = Some(sink.stacks.enter(outer.stack, place.function, place.line));
+                    outer.of_call =
+                        if place.is_tracing && outer.of_call.is_some() { outer.of_call } else { outer.stack };
+                }
+            }
+            *level = Level { word: level.word, ..outer };
+        }
+        sink.stacks.define(&mut sink.journal);
+        outer
+    }
+
+    /// The clock gives no signal in the kernel. Where that time went is known only as far as the stacks before and
+    /// after it agree.
+    fn sample(
+        &mut self,
+        sample: wire::Sample,
+        stack: StackId,
+        time: Timestamp,
+        wanted_of: Option<ThreadId>,
+        sink: &mut Sink,
+    ) {
+        let (period, cpu_ns) = (sink.sampling.period_ns().max(1) as i64, sample.cpu_ns.min(1 << 50) as i64);
+        let signalled_ns =
+            if sample.signals == 0 { cpu_ns } else { period * sample.signals.min(1 << 20) as i64 };
+        self.unsampled_ns += cpu_ns - signalled_ns;
+        // A virtual machine's clock also signals while its core is taken away.
+        let user_ns = (signalled_ns + (self.unsampled_ns + period).min(0)).max(0);
+        let kernel_samples = ((self.unsampled_ns + period / 2) / period).max(0);
+        self.unsampled_ns += signalled_ns - user_ns - kernel_samples * period;
+
+        self.samples += 1;
+        let last = self.last_sample.replace((time, stack));
+        let Some(thread) = wanted_of.filter(|_| sink.is_sampling_at(time)) else { return };
+        sink.put_off_samples += sample.signals.saturating_sub(1).min(1 << 20);
+        if kernel_samples > 0 {
+            let shared = last
+                .and_then(|(_, last)| sink.stacks.shared(stack, last))
+                .or(last.is_none().then_some(stack));
+            let stack = sink.stacks.remark(shared, Function::KERNEL, &mut sink.journal);
+            sink.stacks.define(&mut sink.journal);
+            let (count, weight_ns) =
+                (kernel_samples.min(u32::MAX.into()) as u32, (kernel_samples * period) as u64);
+            let start =
+                Timestamp(time.0.saturating_sub(weight_ns)).max(last.map_or(sink.started, |(time, _)| time));
+            let span =
+                Span::new(start.min(time).0, time.0.saturating_sub(period as u64).max(start.min(time).0));
+            let span = sink.clip(span, 0).unwrap_or(Span::instant(time));
+            sink.cpu(span, thread, CpuKind::Sample(Sample { stack, state: State::Kernel, count, weight_ns }));
+        }
+        sink.cpu(
+            Span::instant(time),
+            thread,
+            CpuKind::Sample(Sample { stack, state: State::User, count: 1, weight_ns: user_ns as u64 }),
+        );
+    }
+}

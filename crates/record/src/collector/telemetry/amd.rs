@@ -1,0 +1,62 @@
+//! AMD SMI, with the layouts of ROCm 7.
+
+use std::path::Path;
+
+use libloading::Library;
+
+use super::Gpus;
+use super::library::{call, load};
+use crate::GpuMetric;
+
+const INIT_AMD_GPUS: usize = 2;
+const VRAM: usize = 0;
+/// The hot spot, and the edge for GPUs that report only that.
+const SENSORS: [usize; 2] = [1, 0];
+const CURRENT: usize = 0;
+/// For what a GPU does not report, the library gives this or more.
+const UNKNOWN: u32 = 0xffff;
+
+struct Smi {
+    library: &'static Library,
+    devices: Vec<usize>,
+}
+
+pub fn open() -> Option<Box<dyn Gpus>> {
+    let root = std::env::var_os("ROCM_PATH").unwrap_or("/opt/rocm".into());
+    let paths =
+        [Path::new(&root).join("lib/libamd_smi.so"), "libamd_smi.so".into(), "libamd_smi.so.26".into()];
+    let library = paths.iter().find_map(|path| load(path.as_os_str()))?;
+    call(library, "amdsmi_init", &[INIT_AMD_GPUS])?;
+    let list = |name, owner: Option<usize>| {
+        let mut count = 64u32;
+        let handles =
+            call(library, name, &Vec::from_iter(owner.into_iter().chain([&raw mut count as usize])));
+        Vec::from_iter(handles.into_iter().flatten().take(count as usize).map(|handle| handle as usize))
+    };
+    let sockets = list("amdsmi_get_socket_handles", None).into_iter();
+    Some(Box::new(Smi {
+        library,
+        devices: sockets.flat_map(|socket| list("amdsmi_get_processor_handles", Some(socket))).collect(),
+    }))
+}
+
+impl Gpus for Smi {
+    fn count(&self) -> usize {
+        self.devices.len()
+    }
+
+    fn read(&self, gpu: usize, metric: GpuMetric) -> Option<f64> {
+        let (device, call) = (self.devices[gpu], |name, first: &[usize]| call(self.library, name, first));
+        let known = |number: u64| Some(number as u32).filter(|number| *number < UNKNOWN).map(f64::from);
+        match metric {
+            GpuMetric::Use => known(call("amdsmi_get_gpu_activity", &[device])?[0]),
+            GpuMetric::Memory => Some(call("amdsmi_get_gpu_memory_usage", &[device, VRAM])?[0] as f64),
+            // MI300 and later report the current power, and others an average.
+            GpuMetric::Power => call("amdsmi_get_power_info", &[device])
+                .and_then(|power| known(power[1]).or(known(power[1] >> 32))),
+            GpuMetric::Temperature => SENSORS
+                .into_iter()
+                .find_map(|sensor| known(call("amdsmi_get_temp_metric", &[device, sensor, CURRENT])?[0])),
+        }
+    }
+}

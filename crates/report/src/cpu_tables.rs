@@ -1,0 +1,147 @@
+//! The report's lists of what was sampled. Each gives nothing when it has no rows.
+
+use std::cmp::Reverse;
+
+use wavetap_analysis::{Branch, Report, SampledFunction, WaitTotal};
+use wavetap_model::units;
+
+use crate::table::{Cell, Table};
+
+/// A row of the call tree has at least one part in this many.
+const SMALLEST_PART: u64 = 100;
+const MAX_INDENT: usize = 24;
+
+pub fn functions(report: &Report, limit: usize, by_total: bool) -> Option<Table> {
+    let mut all: Vec<_> =
+        report.samples.by_name.iter().filter(|function| by_total || function.self_ns > 0).collect();
+    all.sort_by_key(|function| Reverse(if by_total { function.total_ns } else { function.self_ns }));
+    let title = if by_total { "CPU time with callees" } else { "CPU time by function" };
+    Table::new(title, &["self", "total", "share"], all, limit, |function| {
+        let SampledFunction { name, short_name, module, file, line, self_ns, total_ns, .. } = function;
+        let text = match file.rsplit('/').next() {
+            Some(file) if *line > 0 => format!("{short_name} ({file}:{line})"),
+            _ => short_name.clone(),
+        };
+        let detail = Vec::from_iter(
+            [name, file, module].map(String::as_str).into_iter().filter(|text| !text.is_empty()),
+        )
+        .join("\n");
+        let share = Cell::share(if by_total { *total_ns } else { *self_ns }, report.samples.total_ns);
+        vec![Cell { detail, ..Cell::text(text) }, Cell::duration(*self_ns), Cell::duration(*total_ns), share]
+    })
+}
+
+/// A frame that only passes its time on has no row, if it is native.
+pub fn call_tree(report: &Report, limit: usize) -> Option<Table> {
+    let (tree, whole) = (&report.samples.tree, report.samples.total_ns);
+    let is_nameless = |branch: &Branch| branch.name.contains("+0x");
+    let (mut rows, mut indents) = (Vec::new(), vec![0]);
+    for (place, branch) in tree.iter().enumerate() {
+        let passes_on = |next: &Branch| {
+            next.depth > branch.depth
+                && (is_nameless(branch) || !is_nameless(next))
+                && branch.total_ns - next.total_ns < whole / SMALLEST_PART
+        };
+        let is_shown = branch.total_ns >= whole / SMALLEST_PART
+            && (branch.kind != "native"
+                || branch.name == "main"
+                || !tree.get(place + 1).is_some_and(passes_on));
+        indents.truncate(branch.depth + 1);
+        rows.extend(is_shown.then_some((indents[branch.depth], branch)));
+        indents.push(indents[branch.depth] + usize::from(is_shown));
+    }
+    Table::new("Call tree", &["self", "total", "share"], rows, limit, |(indent, branch)| {
+        let name = format!("{}{}", " ".repeat(indent.min(MAX_INDENT)), branch.name);
+        vec![
+            Cell::text(name),
+            Cell::duration(branch.self_ns),
+            Cell::duration(branch.total_ns),
+            Cell::share(branch.total_ns, whole),
+        ]
+    })
+}
+
+/// With `only_main`, the waits that hold a main thread up for a hundredth of the run.
+pub fn waits(report: &Report, limit: usize, only_main: bool) -> Option<Table> {
+    let time = |wait: &WaitTotal| if only_main { wait.main_thread_ns } else { wait.total_ns };
+    let least = if only_main { report.recording.duration_ns / 100 } else { 0 };
+    let mut all: Vec<_> = report.waits.by_place.iter().filter(|wait| time(wait) > least).collect();
+    all.sort_by_key(|wait| Reverse(time(wait)));
+    Table::new("Waits", &["for", "main thread", "all threads"], all, limit, |wait| {
+        let reason = Cell::text(wait.reason.label());
+        vec![
+            Cell::text(wait.place.around(Some(&wait.function))),
+            reason,
+            Cell::duration(wait.main_thread_ns),
+            Cell::duration(wait.total_ns),
+        ]
+    })
+}
+
+pub fn threads(report: &Report, limit: usize) -> Option<Table> {
+    let has_turns = report.threads.iter().any(|thread| thread.switches > 0);
+    let headings = &["CPU", "waiting", "switches", "preempted"][..if has_turns { 4 } else { 2 }];
+    Table::new("Threads", headings, &report.threads, limit, |thread| {
+        let figures = [
+            Cell::duration(thread.cpu_ns),
+            Cell::duration(thread.wait_ns),
+            Cell::count(thread.switches),
+            Cell::duration(thread.preempted_ns),
+        ];
+        let name = Cell::text(format!("{} (thread {} of process {})", thread.name, thread.tid, thread.pid));
+        [name].into_iter().chain(figures).take(1 + headings.len()).collect()
+    })
+}
+
+pub fn idle_code(report: &Report, limit: usize) -> Option<Table> {
+    let whole = report.main_device()?.steady_ns();
+    Table::new(
+        "Host code while the GPU was idle",
+        &["idle", "waiting", "share"],
+        &report.idle_code,
+        limit,
+        |code| {
+            let place = code.place.around(code.function.as_deref());
+            let name = if place.is_empty() { "library code".into() } else { place };
+            vec![
+                Cell::text(name),
+                Cell::duration(code.idle_ns),
+                Cell::duration(code.waiting_ns),
+                Cell::share(code.idle_ns, whole),
+            ]
+        },
+    )
+}
+
+pub fn launches(report: &Report, limit: usize) -> Option<Table> {
+    let all = &report.launch_stacks.by_place;
+    let whole = all.iter().fold(0, |sum, total| total.gpu_ns.saturating_add(sum));
+    Table::new("GPU time by launching code", &["kernels", "GPU time", "share"], all, limit, |total| {
+        let name = total.place.describe().unwrap_or("library code, as in a backward pass".into());
+        vec![
+            Cell::text(name),
+            Cell::count(total.kernels),
+            Cell::duration(total.gpu_ns),
+            Cell::share(total.gpu_ns, whole),
+        ]
+    })
+}
+
+pub fn telemetry(report: &Report, limit: usize) -> Option<Table> {
+    Table::new("Telemetry", &["mean", "most"], &report.telemetry, limit, |track| {
+        let figure = |value: f64| {
+            let text = match track.unit.strip_prefix("bytes") {
+                Some(rest) => units::bytes(value as u64) + rest,
+                None => format!(
+                    "{}{}{}",
+                    units::count(value.round() as u64),
+                    if track.unit.starts_with(['%', '/']) { "" } else { " " },
+                    track.unit
+                ),
+            };
+            Cell::figure(text, value)
+        };
+        let name = track.pid.map_or(track.name.clone(), |pid| format!("{} (process {pid})", track.name));
+        vec![Cell::text(name), figure(track.mean), figure(track.max)]
+    })
+}

@@ -1,0 +1,46 @@
+//! A host function's name without its return type, template arguments and parameters.
+
+pub fn outline(demangled: &str) -> String {
+    let name = demangled.replace("(anonymous namespace)::", "");
+    // Rust's `<T as Trait>::method` and remarks have no other form.
+    if name.starts_with(['<', '[']) || !name.contains(['(', '<']) {
+        return name;
+    }
+    let (mut kept, mut depth, mut letters) = (String::new(), 0usize, name.chars().peekable());
+    while let Some(letter) = letters.next() {
+        match letter {
+            _ if depth == 0 && kept.ends_with("operator") && !(letter.is_alphanumeric() || letter == '_') => {
+                kept.push(letter);
+                kept.extend(std::iter::from_fn(|| letters.next_if(|next| ")<>=".contains(*next))));
+            }
+            '<' | '(' | '[' => depth += 1,
+            '>' | ')' | ']' => depth = depth.saturating_sub(1),
+            _ if depth == 0 => kept.push(letter),
+            _ => {}
+        }
+    }
+    let kept = kept.replace(" const", "").replace("operator ", "operator\u{a0}");
+    kept.split(' ')
+        .rfind(|word| word.contains(char::is_alphanumeric))
+        .map_or(name, |word| word.replace('\u{a0}', " "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_path_is_left() {
+        for (name, short) in [
+            ("main", "main"),
+            ("void at::native::add<float>(at::Tensor const&, int)", "at::native::add"),
+            ("std::vector<int, std::allocator<int> >::size() const", "std::vector::size"),
+            ("run(int)::{lambda(int)#1}::operator()(int) const", "run::{lambda#1}::operator()"),
+            ("operator new(unsigned long)", "operator new"),
+            ("bool operator<(A const&, A const&)", "operator<"),
+            ("<T as core::any::Any>::type_id", "<T as core::any::Any>::type_id"),
+        ] {
+            assert_eq!(outline(name), short);
+        }
+    }
+}

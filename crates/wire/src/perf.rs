@@ -1,0 +1,51 @@
+//! `perf_event_open`, for events that any user may open on their own processes.
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+pub const HARDWARE: u32 = 0;
+pub const SOFTWARE: u32 = 1;
+pub const TASK_CLOCK: u64 = 1;
+pub const DUMMY: u64 = 9;
+
+pub const INHERIT: u64 = 1 << 1;
+pub const SAMPLE_ID_ALL: u64 = 1 << 18;
+pub const USE_CLOCK_ID: u64 = 1 << 25;
+pub const CONTEXT_SWITCH: u64 = 1 << 26;
+pub const INHERIT_THREAD: u64 = 1 << 35;
+/// The kernel's and the hypervisor's time. A signal raised there would interrupt system calls.
+const EXCLUDE_KERNEL: u64 = 1 << 5 | 1 << 6;
+const CLOSE_ON_EXEC: u64 = 8;
+
+/// The first 96 bytes of `perf_event_attr`, which Linux has taken since 3.7.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Event {
+    pub kind: u32,
+    pub size: u32,
+    pub config: u64,
+    pub period: u64,
+    pub sample_type: u64,
+    pub read_format: u64,
+    pub flags: u64,
+    pub unused: [u32; 11],
+    pub clock: i32,
+}
+
+impl Event {
+    pub fn cpu_time(period_ns: u64) -> Event {
+        Event { kind: SOFTWARE, config: TASK_CLOCK, period: period_ns, ..Event::default() }
+    }
+
+    /// On a thread, or with 0 on the caller's. It may change `errno`.
+    pub fn open(self, tid: u32) -> io::Result<OwnedFd> {
+        let event = Event { size: size_of::<Event>() as u32, flags: self.flags | EXCLUDE_KERNEL, ..self };
+        // SAFETY: the structure has the size that it states, and the new descriptor is nobody else's.
+        unsafe {
+            match libc::syscall(libc::SYS_perf_event_open, &raw const event, tid, -1, -1, CLOSE_ON_EXEC) {
+                ..0 => Err(io::Error::last_os_error()),
+                descriptor => Ok(OwnedFd::from_raw_fd(descriptor as i32)),
+            }
+        }
+    }
+}
