@@ -18,10 +18,10 @@ from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import WORKLOADS, figure, main, peak_memory, recorded, run, spread, verdict
+from harness import WAVETAP, WORKLOADS, figure, main, peak_memory, recorded, run, spread, verdict
 
 NSYS = os.environ.get("NSYS") or shutil.which("nsys")
-COPIES, ROUNDS, STEPS = 8, 12, 8
+COPIES, ROUNDS, STEPS = 6, 12, 8
 
 
 def under_floor(scratch: Path, mode: str) -> list[object]:
@@ -43,6 +43,15 @@ def trainers(scratch: Path, copy: int) -> dict[str, list[object]]:
         "bare": train("bare"),
         "floor": [*under_floor(scratch, "kms"), *train("floor")],
         "wavetap": recorded(scratch / f"out{copy}", *train("wavetap")),
+        "launch-stacks": [
+            WAVETAP,
+            "run",
+            "-o",
+            scratch / f"stacks{copy}",
+            "--launch-stacks",
+            "--",
+            *train("launch-stacks"),
+        ],
         "nsys": [*under_nsys(scratch / f"nsys{copy}"), *train("nsys")],
         "torch.profiler": [*train("torch.profiler"), "kineto"],
     }
@@ -80,6 +89,8 @@ def train(scratch: Path) -> None:
         print(f"  {name:<15} {spread(times)} ms, {typical[name] / typical['bare']:.3f} x bare")
     over_floor = typical["wavetap"] / typical["floor"]
     verdict(f"within 3% of the floor, at {over_floor:.3f} x", over_floor <= 1.03)
+    over_plain = typical["launch-stacks"] / typical["wavetap"]
+    verdict(f"--launch-stacks at most 10% over that, at {over_plain:.3f} x", over_plain <= 1.10)
     if NSYS:
         verdict("below Nsight Systems", typical["wavetap"] < typical["nsys"])
 

@@ -131,6 +131,8 @@ def sampled(build_sampled):
 def libraries(tmp_path_factory):
     folder, source = tmp_path_factory.mktemp("libraries"), PROGRAMS / "callback_library.c"
     return [
-        compile_c(folder / f"lib{name}.so", source, "-shared", "-fPIC", f"-DNAME={name}_library", f"-DPAD={pad}")
+        compile_c(
+            folder / f"lib{name}.so", source, "-shared", "-fPIC", f"-DNAME={name}_library", f"-DPAD={pad}"
+        )
         for name, pad in [("first", 16), ("other", 96)]
     ]

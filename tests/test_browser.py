@@ -4,6 +4,7 @@ import http.client
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -153,3 +154,28 @@ def test_perfettos_ui_opens_what_view_serves(browser):
         page.goto(link)
         expect(page.get_by_text("GPU 0 stream").first).to_be_attached(timeout=90_000)
     context.close()
+
+
+def test_flame_graphs_zoom_and_search(show, record, sampled):
+    flame = show(record(sampled, "shares", verb="sample").folder).locator(".flame").first
+
+    def width(name):
+        return (
+            flame.get_by_text(name, exact=True).bounding_box()["width"]
+            / flame.locator(".frames div").bounding_box()["width"]
+        )
+
+    assert [width("half"), width("fifth")] == pytest.approx([0.5, 0.2], abs=0.03)
+    flame.get_by_text("third", exact=True).click()
+    assert [width("third"), width("main"), width("half")] == pytest.approx([1, 1, 0], abs=0.01)
+    flame.get_by_label("Find a function").fill("FIFTH")
+    assert float(flame.locator("output").inner_text().split("%")[0]) == pytest.approx(20, abs=3)
+
+
+def test_a_functions_name_stays_text(show, record):
+    program = "import sys; exec(compile('sum(range(10_000_000))', 'x', 'exec').replace(co_name=sys.argv[1], co_qualname=sys.argv[1]))"
+    program = program if sys.version_info >= (3, 11) else program.replace(", co_qualname=sys.argv[1]", "")
+    page = show(record(sys.executable, "-c", program, HOSTILE, verb="sample").folder)
+    assert (
+        page.locator("img").count() == 0 and f"{HOSTILE} (x:1)" in page.locator(".frames a").all_inner_texts()
+    )

@@ -42,7 +42,10 @@ def test_signal_state_and_descriptors_are_those_of_a_bare_run(tmp_path, prelude)
             execute("bash", "-c", f'{prelude}; exec "$@"', "-", *wrapper, *each).stdout for each in commands
         ]
 
-    assert seen_by(EXECUTABLE, "run", "-o", tmp_path, "--") == seen_by()
+    assert seen_by(EXECUTABLE, "run", "-o", tmp_path, "--profile", "none", "--") == seen_by()
+    # Sampling catches SIGURG, which is ignored by default.
+    sampled = seen_by(EXECUTABLE, "run", "-o", tmp_path, "--")
+    assert [text.replace("SigCgt:\t00000000004", "SigCgt:\t00000000000") for text in sampled] == seen_by()
 
 
 def test_errno_and_closed_descriptors(record, markers):

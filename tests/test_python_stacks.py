@@ -14,7 +14,10 @@ SOURCE = PROGRAMS / "mixed_cases.py"
 
 def interpreter(version):
     """From the folders that WAVETAP_TEST_PYTHONS lists, or else as scripts/test installed it."""
-    listed = [*os.environ.get("WAVETAP_TEST_PYTHONS", "").split(":"), ROOT / "target" / "test-tools" / "pythons" / version / "bin"]
+    listed = [
+        *os.environ.get("WAVETAP_TEST_PYTHONS", "").split(":"),
+        ROOT / "target" / "test-tools" / "pythons" / version / "bin",
+    ]
     found = shutil.which(f"python{version}", path=":".join(map(str, listed)))
     if version == "{}.{}".format(*sys.version_info):
         return found or sys.executable

@@ -7,7 +7,9 @@ from .wavetap import wavetap
 
 def folded(recording):
     """The samples of each stack, which is a tuple of frames from the outermost."""
-    result = wavetap("convert", recording.folder, "-f", "folded", "-o", recording.folder.with_suffix(".folded"))
+    result = wavetap(
+        "convert", recording.folder, "-f", "folded", "-o", recording.folder.with_suffix(".folded")
+    )
     assert result.returncode == 0, result.stderr
     with open(result.stdout.strip()) as file:
         pairs = [line.rsplit(" ", 1) for line in file]
@@ -34,5 +36,7 @@ def notes(recording):
 
 
 def line_of(source, comment):
-    [number] = [at for at, line in enumerate(source.read_text().splitlines(), 1) if line.endswith(f" {comment}")]
+    [number] = [
+        at for at, line in enumerate(source.read_text().splitlines(), 1) if line.endswith(f" {comment}")
+    ]
     return number

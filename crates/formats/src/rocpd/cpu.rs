@@ -29,7 +29,8 @@ CREATE TEMP VIEW cpu_frames AS
     JOIN rocpd_string m ON (m.guid, m.id) = (e.guid, e.extdata ->> 'module')
     JOIN rocpd_string s ON (s.guid, s.id) = (e.guid, e.extdata ->> 'file');
 CREATE TEMP VIEW cpu_samples AS
-    SELECT s.guid, k.pid, k.tid, s.timestamp, substr(n.string, 5) AS state, ifnull(s.extdata ->> 'count', 1) AS count,
+    SELECT s.guid, k.pid, ifnull(k.tid, k.extdata ->> 'tid') AS tid, s.timestamp,
+        substr(n.string, 5) AS state, ifnull(s.extdata ->> 'count', 1) AS count,
         s.extdata ->> 'ns' AS duration, f.id AS frame, f.function, f.module, f.file, f.line
     FROM rocpd_sample s JOIN cpu_frames f ON (f.guid, f.id) = (s.guid, s.event_id)
     JOIN rocpd_track k ON (k.guid, k.id) = (s.guid, s.track_id)
@@ -106,6 +107,11 @@ impl EventTables {
             }
         };
         let name = entities.text(&track);
-        self.samples.integers([entities.track(thread, name), span.start.0, event]).cell(Cell::json(details));
+        // Scripts take that view for their own marks, unless the CPU was asked for.
+        let run = &catalog.runs[catalog.processes[catalog.threads[thread].process].run];
+        let is_hidden = matches!(kind, CpuKind::Sample(_)) && !run.scheduling;
+        self.samples
+            .integers([entities.track(thread, name, is_hidden), span.start.0, event])
+            .cell(Cell::json(details));
     }
 }

@@ -59,8 +59,8 @@ pub struct Entities {
     strings: HashMap<Box<str>, u64>,
     queues: Channels,
     streams: Channels,
-    /// By thread, and the row of the name.
-    tracks: BTreeMap<(ThreadId, u64), u64>,
+    /// By thread, the row of the name, and whether it is hidden.
+    tracks: BTreeMap<(ThreadId, u64, bool), u64>,
     pub has_kfd_events: bool,
 }
 
@@ -127,10 +127,11 @@ impl Entities {
         ]
     }
 
-    /// The track for a thread's samples whose name has this row.
-    pub fn track(&mut self, thread: ThreadId, name: u64) -> u64 {
+    /// The track for a thread's samples whose name has this row. A hidden one has its thread only in its
+    /// details, which keeps it out of the view `samples`.
+    pub fn track(&mut self, thread: ThreadId, name: u64, is_hidden: bool) -> u64 {
         let next = self.tracks.len() as u64 + 1;
-        *self.tracks.entry((thread, name)).or_insert(next)
+        *self.tracks.entry((thread, name, is_hidden)).or_insert(next)
     }
 
     pub fn save(&self, rows: &Rows, catalog: &Catalog, members: &Members) -> Result<()> {
@@ -197,9 +198,15 @@ impl Entities {
             let values = (row, node, owner.parent_pid, process, thread.tid, &thread.name);
             rows.add("info_thread", "id, nid, ppid, pid, tid, name", values)?;
         }
-        self.tracks.iter().try_for_each(|(&(thread, name), id)| {
+        self.tracks.iter().try_for_each(|(&(thread, name, is_hidden), id)| {
             let [node, process, thread] = self.threads[thread];
-            rows.add("track", "id, nid, pid, tid, name_id", (id, node, process, thread, name))
+            let (thread, details) =
+                if is_hidden { (None, json!({ "tid": thread })) } else { (Some(thread), json!({})) };
+            rows.add(
+                "track",
+                "id, nid, pid, tid, name_id, extdata",
+                (id, node, process, thread, name, details.to_string()),
+            )
         })
     }
 

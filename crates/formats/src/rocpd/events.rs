@@ -127,7 +127,7 @@ impl EventTables {
     fn sample(&mut self, source: &mut Source, track: Label, event: u64) {
         let name = source.string(track);
         self.samples
-            .integers([source.entities.track(source.record.thread, name), source.span.start.0, event])
+            .integers([source.entities.track(source.record.thread, name, false), source.span.start.0, event])
             .cell(self.no_details.clone());
     }
 

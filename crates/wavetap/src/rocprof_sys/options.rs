@@ -95,6 +95,14 @@ fn sets_variables(text: &str) -> bool {
     !text.contains(char::is_lowercase)
 }
 
+/// In `-PTDH`, clap takes the other letters for the first's value.
+fn switches_in(letters: &str) -> Option<Vec<&'static str>> {
+    let switch = |letter| {
+        TABLE.iter().find(|(names, shape, _)| *shape == "[BOOL]" && names.ends_with(&format!(" {letter}")))
+    };
+    letters.chars().map(|letter| Some(switch(letter)?.2)).collect()
+}
+
 fn argument(&(names, values, text): &(&'static str, &'static str, &'static str)) -> Arg {
     let help = if sets_variables(text) {
         format!("Sets ROCPROFSYS_{}", text.replace(' ', " and ROCPROFSYS_"))
@@ -182,7 +190,15 @@ impl Options {
     pub fn apply(&self, variables: &mut Variables) -> Result<()> {
         for &(names, shape, text) in TABLE {
             let (name, Some(values)) = (long(names), self.values(long(names))) else { continue };
-            if sets_variables(text) {
+            if let Some(cluster) =
+                values.last().filter(|_| shape == "[BOOL]").and_then(|value| switches_in(value))
+            {
+                cluster
+                    .into_iter()
+                    .chain([text])
+                    .flat_map(|text| text.split(' '))
+                    .for_each(|variable| variables.set(variable, "ON"));
+            } else if sets_variables(text) {
                 let value = if shape.contains("...") && !values.is_empty() {
                     values.join(",")
                 } else {
@@ -192,13 +208,6 @@ impl Options {
             } else {
                 self.apply_special(name, &values, &self.words(name).unwrap_or_default(), variables)?;
             }
-        }
-        // One of these two leaves the other's figures out, and does not switch them off.
-        if let [host, device] = ["host", "device"].map(|name| self.values(name).is_some())
-            && host != device
-        {
-            let other = if host { "USE_AMD_SMI" } else { "CPU_FREQ_ENABLED" };
-            variables.set(other, if self.values("gpu").is_some() && host { "ON" } else { "OFF" });
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ pub fn read(context: &mut Context) -> Result<Frames> {
     let joins = context.join("event", "e", "t.event_id") + &context.join("track", "k", "t.track_id");
     context.rows(
         "sample",
-        "k.pid k.tid timestamp extdata k.name_id event_id",
+        "k.pid ifnull(k.tid,k.extdata->>'tid') timestamp extdata k.name_id event_id",
         &(joins.clone() + &only_samples),
         |context, mut row| {
             let (thread, start, details, track) =
