@@ -209,7 +209,7 @@ impl Recorder {
             let asked_to_end = self.relay_signals();
             let (began, save_due) = (Instant::now(), last_save.elapsed() >= SAVE_PERIOD);
             let just_ended = self.exit.is_some() && stragglers.is_none();
-            let found_records = self.collector.pass(save_due || just_ended);
+            let is_busy = self.collector.pass(save_due || just_ended);
             if save_due {
                 self.collector.journal().end_blocks();
             }
@@ -238,7 +238,7 @@ impl Recorder {
             if self.window_is_over() && !self.target.is_adopted() {
                 return Ok(());
             }
-            let pause = if found_records || self.exit.is_some() { BUSY_PAUSE } else { IDLE_PAUSE };
+            let pause = if is_busy || self.exit.is_some() { BUSY_PAUSE } else { IDLE_PAUSE };
             sleep_until_readable(
                 [self.signals.descriptor(), self.collector.descriptor()],
                 pause.saturating_sub(began.elapsed()).min(self.collector.until_next_look()),

@@ -47,7 +47,8 @@ impl Sampling {
 
     /// Between looks at the threads from outside, each of which costs wavetap a few system calls for each thread.
     pub(crate) fn look_period_ns(&self) -> u64 {
-        if self.scheduling { 2_000_000 } else { self.period_ns().max(2_000_000) }
+        const SHORTEST_NS: u64 = 4_000_000;
+        if self.scheduling { SHORTEST_NS } else { self.period_ns().max(SHORTEST_NS) }
     }
 }
 

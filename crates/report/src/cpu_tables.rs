@@ -31,7 +31,7 @@ pub fn functions(report: &Report, limit: usize, by_total: bool) -> Option<Table>
     })
 }
 
-/// A frame that only passes its time on has no row, if it is native.
+/// A frame that only passes its time on has no row, if it is native or Python's importer.
 pub fn call_tree(report: &Report, limit: usize) -> Option<Table> {
     let (tree, whole) = (&report.samples.tree, report.samples.total_ns);
     let is_nameless = |branch: &Branch| branch.name.contains("+0x");
@@ -43,7 +43,7 @@ pub fn call_tree(report: &Report, limit: usize) -> Option<Table> {
                 && branch.total_ns - next.total_ns < whole / SMALLEST_PART
         };
         let is_shown = branch.total_ns >= whole / SMALLEST_PART
-            && (branch.kind != "native"
+            && ((branch.kind != "native" && !branch.name.contains("<frozen "))
                 || branch.name == "main"
                 || !tree.get(place + 1).is_some_and(passes_on));
         indents.truncate(branch.depth + 1);

@@ -55,15 +55,12 @@ impl Section {
             Section::Api => vec![host_time(report), calls(report, limit), stalls(report, limit)],
             Section::Cpu => {
                 // Most functions have a sample or two.
-                let limit = if limit == usize::MAX { SAMPLED_ROWS } else { limit };
+                let (tree, limit) = (
+                    cpu::call_tree(report, limit.saturating_mul(4)),
+                    if limit == usize::MAX { SAMPLED_ROWS } else { limit },
+                );
                 let [own, total] = [false, true].map(|by_total| cpu::functions(report, limit, by_total));
-                vec![
-                    own,
-                    total,
-                    cpu::call_tree(report, 4 * limit.min(usize::MAX / 4)),
-                    cpu::waits(report, limit, false),
-                    cpu::threads(report, limit),
-                ]
+                vec![own, total, tree, cpu::waits(report, limit, false), cpu::threads(report, limit)]
             }
             Section::Telemetry => vec![cpu::telemetry(report, limit)],
         };

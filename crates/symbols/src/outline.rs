@@ -10,8 +10,9 @@ pub fn outline(demangled: &str) -> String {
     while let Some(letter) = letters.next() {
         match letter {
             _ if depth == 0 && kept.ends_with("operator") && !(letter.is_alphanumeric() || letter == '_') => {
+                let rest = if "([".contains(letter) { ")]" } else { "<>=" };
                 kept.push(letter);
-                kept.extend(std::iter::from_fn(|| letters.next_if(|next| ")<>=".contains(*next))));
+                kept.extend(std::iter::from_fn(|| letters.next_if(|next| rest.contains(*next))));
             }
             '<' | '(' | '[' => depth += 1,
             '>' | ')' | ']' => depth = depth.saturating_sub(1),
@@ -36,6 +37,7 @@ mod tests {
             ("void at::native::add<float>(at::Tensor const&, int)", "at::native::add"),
             ("std::vector<int, std::allocator<int> >::size() const", "std::vector::size"),
             ("run(int)::{lambda(int)#1}::operator()(int) const", "run::{lambda#1}::operator()"),
+            ("auto f::operator()<void (*)(int)>(int) const", "f::operator()"),
             ("operator new(unsigned long)", "operator new"),
             ("bool operator<(A const&, A const&)", "operator<"),
             ("<T as core::any::Any>::type_id", "<T as core::any::Any>::type_id"),

@@ -18,7 +18,8 @@ const LISTED_PLACES: usize = 20;
 /// The latest samples of each thread.
 #[derive(Default)]
 pub struct Looks {
-    by_thread: IdList<ThreadId, Vec<(Span, Sample)>>,
+    /// Its waits, and the others. Those in one list do not overlap.
+    by_thread: IdList<ThreadId, [Vec<(Span, Sample)>; 2]>,
     main_threads: HashMap<ProcessId, ThreadId>,
     count: usize,
 }
@@ -26,7 +27,7 @@ pub struct Looks {
 impl Looks {
     pub fn add(&mut self, cpu: &Cpu, catalog: &Catalog) {
         if let CpuKind::Sample(sample) = cpu.kind {
-            self.by_thread.entry(cpu.thread).push((cpu.span, sample));
+            self.by_thread.entry(cpu.thread)[usize::from(sample.state.is_running())].push((cpu.span, sample));
             self.main_threads.extend(
                 catalog
                     .is_main_thread(cpu.thread)
@@ -40,22 +41,30 @@ impl Looks {
         self.count >= KEPT_SPANS
     }
 
-    /// By their ends. A thread's samples hardly overlap.
     pub fn sort(&mut self) {
-        self.by_thread.values_mut().iter_mut().for_each(|looks| looks.sort_by_key(|(span, _)| span.end));
+        self.by_thread
+            .values_mut()
+            .iter_mut()
+            .flatten()
+            .for_each(|looks| looks.sort_by_key(|(span, _)| span.end));
     }
 
     pub fn forget_older_half(&mut self) {
-        self.by_thread.values_mut().iter_mut().for_each(|looks| _ = looks.drain(..looks.len().div_ceil(2)));
-        self.count = self.by_thread.values().iter().map(Vec::len).sum();
+        self.by_thread
+            .values_mut()
+            .iter_mut()
+            .flatten()
+            .for_each(|looks| _ = looks.drain(..looks.len().div_ceil(2)));
+        self.count = self.by_thread.values().iter().flatten().map(Vec::len).sum();
     }
 
     #[inline]
     fn within(&self, thread: ThreadId, gap: Span) -> impl Iterator<Item = Sample> {
-        let looks = self.by_thread.get(thread).map_or(&[][..], Vec::as_slice);
-        let rest = looks[looks.partition_point(|(span, _)| span.end < gap.start)..].iter();
-        rest.take_while(move |(span, _)| span.start <= gap.end)
-            .filter_map(move |(span, sample)| sample.within(*span, gap))
+        let touching = self.by_thread.get(thread).into_iter().flatten().flat_map(move |looks| {
+            let rest = looks[looks.partition_point(|(span, _)| span.end < gap.start)..].iter();
+            rest.take_while(move |(span, _)| span.start <= gap.end)
+        });
+        touching.filter_map(move |(span, sample)| sample.within(*span, gap))
     }
 }
 

@@ -135,7 +135,7 @@ impl CpuTotals {
         for (&(stack, thread, state), &[_, time]) in
             self.by_stack.iter().filter(|((.., state), _)| !state.is_running())
         {
-            let function = sites.callee(stack, catalog).unwrap_or_else(|| sites::short_name(catalog, stack));
+            let function = sites.callee(stack, catalog).unwrap_or_else(|| sites.name(stack, catalog));
             let on_main = if catalog.is_main_thread(thread) { time } else { 0 };
             add_to(
                 totals.entry((sites.place(stack, catalog), function, state)).or_default(),

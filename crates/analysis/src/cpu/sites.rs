@@ -28,6 +28,7 @@ struct Site {
     own_native: Option<StackId>,
     /// The first frame with a name inside the user's.
     callee: Option<StackId>,
+    named: Option<StackId>,
     is_truncated: bool,
 }
 
@@ -64,6 +65,9 @@ impl Sites {
                 &catalog.functions[stack.function],
             );
             let has_name = !matches!(function.kind, FunctionKind::Nameless | FunctionKind::Remark);
+            let outer = Site { named: Some(id).filter(|_| has_name).or(outer.named), ..outer };
+            // The interpreter's own functions are not what the user's code called.
+            let has_name = has_name && !function.name.trim_start_matches('_').starts_with("Py");
             let callee = outer
                 .callee
                 .or(Some(id).filter(|_| has_name && outer.own_python.or(outer.own_native).is_some()));
@@ -99,6 +103,11 @@ impl Sites {
     /// The library's function that the user's code is in.
     pub fn callee(&self, stack: StackId, catalog: &Catalog) -> Option<String> {
         self.0[stack].callee.map(|callee| short_name(catalog, callee))
+    }
+
+    /// The innermost function that has one.
+    pub fn name(&self, stack: StackId, catalog: &Catalog) -> String {
+        short_name(catalog, self.0[stack].named.unwrap_or(stack))
     }
 
     /// Whether no library's Python lies inside the user's.

@@ -37,14 +37,15 @@ const RULES: [fn(&Report) -> Option<Finding>; 14] = [
     blocked_thread::find,
 ];
 
-/// Largest saving first.
+/// Largest saving first, but what the user cannot change last.
 pub fn find(report: &Report) -> Vec<Finding> {
     let mut findings: Vec<_> = RULES.iter().filter_map(|rule| rule(report)).collect();
     // AMD's tools report spills however idle the GPU is.
     findings.retain(|found| {
         is_worthwhile(found, report) || (found.kind == spills::KIND && spills::are_users_own(report))
     });
-    findings.sort_by_key(|finding| Reverse(finding.saving_ns));
+    let is_librarys = |found: &Finding| found.kind == spills::KIND && !spills::are_users_own(report);
+    findings.sort_by_key(|found| (is_librarys(found), Reverse(found.saving_ns)));
     findings
 }
 

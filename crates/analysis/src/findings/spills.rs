@@ -4,7 +4,8 @@ use crate::{Finding, KernelTotal, NextStep, Report, WorkClass};
 
 pub const KIND: &str = "spills";
 
-const LIBRARIES: [&str; 6] = ["at::native", "cutlass", "fmha", "cudnn", "Cijk_", "ck::"];
+const LIBRARIES: [&str; 9] =
+    ["at::native", "cutlass", "fmha", "cudnn", "cublas", "xmma", "nvjet", "Cijk_", "ck::"];
 
 fn spilling_kernels(report: &Report) -> impl Iterator<Item = &KernelTotal> {
     let kernels = report.kernels.by_name.iter();
@@ -44,9 +45,13 @@ pub fn find(report: &Report) -> Option<Finding> {
             &kernel.place,
             "It needs more registers than it has, or indexes a local array by a variable.",
         ),
-        change: "Keep fewer values live (smaller tiles, less unrolling), index arrays by constants, or \
+        change: if !are_users_own(report) {
+            "A library's kernels are tuned as they are. Another precision or size may select a better one."
+        } else {
+            "Keep fewer values live (smaller tiles, less unrolling), index arrays by constants, or \
                  allow more registers with __launch_bounds__."
-            .into(),
+        }
+        .into(),
         saving_ns: super::share_of_busy_time(report, total_ns),
         gist: format!("{name}, which spills"),
         next: NextStep::new("analyze", "--kernels", "each kernel's registers and memory"),

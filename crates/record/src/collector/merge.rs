@@ -105,13 +105,8 @@ impl Merger {
         });
     }
 
-    /// `visit` is given a thread's id and its next records, and must take them all. Tells whether there were any.
-    pub fn read(
-        &mut self,
-        segment: Segment,
-        horizon: Stamp,
-        mut visit: impl FnMut(u32, &mut Records),
-    ) -> bool {
+    /// `visit` is given a thread's id and its next records, and must take them all.
+    pub fn read(&mut self, segment: Segment, horizon: Stamp, mut visit: impl FnMut(u32, &mut Records)) {
         let damaged = &mut self.damaged_chunks;
         let mut queues: Vec<_> = self.queues.iter_mut().collect();
         let mut due = BinaryHeap::new();
@@ -119,7 +114,6 @@ impl Merger {
             let front = queue.front(segment, horizon, damaged).filter(|(stamp, _)| *stamp <= horizon);
             due.extend(front.map(|(stamp, _)| Reverse((stamp, place))));
         }
-        let found = !due.is_empty();
         while let Some(Reverse((_, place))) = due.pop() {
             let (until, (tid, queue)) = (due.peek().map_or(horizon, |next| next.0.0), &mut queues[place]);
             while let Some((stamp, words)) = queue.front(segment, horizon, damaged) {
@@ -133,6 +127,5 @@ impl Merger {
             }
         }
         self.queues.retain(|_, queue| !queue.chunks.is_empty());
-        found
     }
 }

@@ -135,7 +135,7 @@ impl Collector {
         self.sources.values().any(|source| source.decoder.awaits_gpu_work())
     }
 
-    /// Takes in what has been stored until now, and tells whether there was anything.
+    /// Takes in what has been stored until now, and tells whether a thread has begun a chunk.
     pub fn pass(&mut self, look_for_ended: bool) -> bool {
         // Before the greetings, since a process that has ended has sent all of its own.
         if look_for_ended {
@@ -159,16 +159,19 @@ impl Collector {
         }
 
         let (horizon, _) = self.read_clocks();
+        let mut is_busy = false;
         for source in self.sources.values_mut() {
-            source.merger.gather(source.memory.segment(), |core| self.placement.note_writer_on(core));
+            source.merger.gather(source.memory.segment(), |core| {
+                self.placement.note_writer_on(core);
+                is_busy = true;
+            });
         }
         self.placement.step_aside();
-        let mut found = false;
         for source in self.sources.values_mut() {
-            found |= source.read(horizon, &mut self.sink);
+            source.read(horizon, &mut self.sink);
         }
         self.look_from_outside();
-        found
+        is_busy
     }
 
     pub fn until_next_look(&self) -> Duration {
@@ -286,18 +289,16 @@ impl Collector {
 }
 
 impl Source {
-    fn read(&mut self, horizon: Stamp, sink: &mut Sink) -> bool {
+    fn read(&mut self, horizon: Stamp, sink: &mut Sink) {
         let header = self.memory.segment().header;
         let descriptions = header.descriptions.load(Acquire);
         if std::mem::replace(&mut self.descriptions, descriptions) != descriptions {
             self.description = describe(self.description.pid, header, self.description.started);
             sink.journal.define(&Definition::Process(self.id, self.description.clone()));
         }
-        let found = self
-            .merger
+        self.merger
             .read(self.memory.segment(), horizon, |tid, records| self.decoder.decode(tid, records, sink));
         self.note_if_first(sink);
-        found
     }
 
     fn note_if_first(&self, sink: &mut Sink) {

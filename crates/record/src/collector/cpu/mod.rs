@@ -16,31 +16,27 @@ pub use self::thread::ThreadStack;
 pub use self::watch::Watch;
 use super::sink::Sink;
 
-const TROUBLES: [(Trouble, NoteKind, &str); 4] = [
+const TROUBLES: [(Trouble, &str); 4] = [
     (
         Trouble::OnTimer,
-        NoteKind::Remark,
         "Sampling ran on a timer, since perf_event_open was denied or out of locked memory. A timer fires at most once for each tick of the kernel, often 250 times a second.",
     ),
     (
         Trouble::NoClock,
-        NoteKind::Remark,
         "Some threads were not sampled: a process had over 2,048 at once, or could make no timer.",
     ),
     (
         Trouble::SignalClaimed,
-        NoteKind::Warning,
         "A process handles or blocks SIGURG itself, so its CPU time was not sampled from then on.",
     ),
     (
         Trouble::UnknownPython,
-        NoteKind::Remark,
         "A process runs an unknown Python, so its stacks have only native frames. wavetap knows CPython 3.9 to 3.14, with the GIL.",
     ),
 ];
 
 pub fn note_troubles(troubles: u32, process: ProcessId, sink: &mut Sink) {
-    for (_, kind, text) in TROUBLES.into_iter().filter(|(trouble, ..)| troubles & *trouble as u32 != 0) {
-        sink.note_once(Some(process), kind, text.into());
+    for (_, text) in TROUBLES.into_iter().filter(|(trouble, ..)| troubles & *trouble as u32 != 0) {
+        sink.note_once(Some(process), NoteKind::Remark, text.into());
     }
 }

@@ -180,8 +180,16 @@ impl Watched {
                 Ok(text) => waits::parse(&text)
                     .and_then(|(state, registers)| Some((state, walk(registers, self, sink)?))),
                 Err(error) => {
-                    if error.kind() == io::ErrorKind::PermissionDenied && self.status("VmSize:").is_some() {
-                        let text = "Waits are missing for a process that wavetap may not look into. Check kernel.yama.ptrace_scope.";
+                    let text = match error.kind() {
+                        io::ErrorKind::PermissionDenied if self.status("VmSize:").is_some() => {
+                            "Waits are missing for a process that wavetap may not look into. Check kernel.yama.ptrace_scope."
+                        }
+                        io::ErrorKind::NotFound if !fs::exists("/proc/self/syscall").unwrap_or(true) => {
+                            "Waits are missing, since this kernel has no /proc/PID/syscall."
+                        }
+                        _ => "",
+                    };
+                    if !text.is_empty() {
                         sink.note_once(None, NoteKind::Remark, text.into());
                     }
                     None
@@ -196,7 +204,9 @@ impl Watched {
         let weight_ns = elapsed.saturating_sub(ran_ns).max(elapsed.min(longest));
         match (&mut self.wait, found) {
             (Some((span, wait)), Some(found))
-                if (wait.state, wait.stack) == found && span.nanoseconds() < LONGEST_WAIT_NS =>
+                if activity == before
+                    && (wait.state, wait.stack) == found
+                    && span.nanoseconds() < LONGEST_WAIT_NS =>
             {
                 (span.end, wait.count, wait.weight_ns) = (now, wait.count + 1, wait.weight_ns + weight_ns);
             }
