@@ -184,6 +184,7 @@ def test_check():
     checks = {check["name"]: check for check in found["checks"]}
     assert result.returncode == 0 and checks["markers"]["ok"] and Path(found["agent"]).is_file()
     assert checks["nvidia-gpu"]["ok"] == bool(found["gpus"]) and checks["nvidia-gpu"]["detail"]
+    assert checks["cpu-samples"]["ok"] and checks["cpu-waits"]["ok"]
     assert "ok  markers" in wavetap("check").stdout
 
 

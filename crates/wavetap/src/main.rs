@@ -50,6 +50,7 @@ fn main() -> ExitCode {
         Command::Rocprofv3(options) => rocprofv3::run(*options),
         Command::Shims(options) => shims::make(&options.folder),
         Command::Adopt => rocprofv3::adopt(),
+        Command::ProbeCpu => check::cpu::probe(),
         Command::ProbeCuda => check::cuda::probe(),
         Command::ProbeRocm => check::rocm::probe(),
     };

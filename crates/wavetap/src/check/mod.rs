@@ -1,5 +1,6 @@
 //! `wavetap check`. It records tiny programs, so what it says has been tried and not inferred.
 
+pub mod cpu;
 pub mod cuda;
 pub mod rocm;
 
@@ -61,7 +62,8 @@ pub fn check(options: &cli::Check) -> Result<()> {
     found.add("agent", agent.map(|path| path.display().to_string()).map_err(|error| error.to_string()));
     found.add("clock", Ok(clock.into()));
     if found.agent.is_some() {
-        cuda::check(&mut found)
+        cpu::check(&mut found)
+            .and_then(|()| cuda::check(&mut found))
             .and_then(|()| rocm::check(&mut found))
             .context("the trial recording failed")?;
     }

@@ -52,6 +52,8 @@ pub enum Command {
     Adopt,
     /// The programs that `check` records
     #[command(hide = true)]
+    ProbeCpu,
+    #[command(hide = true)]
     ProbeCuda,
     #[command(hide = true)]
     ProbeRocm,
