@@ -1,5 +1,8 @@
+from contextlib import ExitStack
+
 import pytest
 from support import PROGRAMS, ROOT
+from support.targets import Target, started
 from support.wavetap import Recorder, execute
 
 TOOLS = ROOT / "target" / "test-tools"
@@ -25,6 +28,25 @@ def linking(library):
 @pytest.fixture
 def record(tmp_path):
     return Recorder(tmp_path)
+
+
+@pytest.fixture
+def start(record):
+    """Starts a program to attach to, and waits until it says that it is ready."""
+    with ExitStack() as cleanup:
+
+        def start(*command, says="ready", **options):
+            target = Target(cleanup.enter_context(started(*command, **options)), record)
+            if says:
+                target.expect(says)
+            return target
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def attachable(build):
+    return build("attach_cases", "-g", "-ldl")
 
 
 @pytest.fixture(scope="session")

@@ -64,3 +64,11 @@ print("survived")"""
     samples = recording.report["samples"]
     assert recording.stdout == "survived\n" and samples["truncated"] < samples["count"] / 50
     assert "deep" in recording.by_name("samples")
+
+
+def test_the_interpreter_does_not_hide_a_hot_python_function(record):
+    script = "def hot():\n for turn in range(2_000_000): str({turn: [turn]}).split()\nhot()"
+    recording = record(sys.executable, "-c", script, verb="sample")
+    hot = recording.by_name("samples")["hot"]
+    assert hot["own_ns"] == hot["total_ns"] > 0.8 * recording.report["samples"]["total_ns"]
+    assert "CPU time by Python function" in recording.said and "hot" in recording.report["headline"] + recording.said

@@ -215,3 +215,27 @@ def test_the_database_gives_the_same_report(record, sampled, tmp_path):
         union select f.* from cpu_frames f join stack on f.id = stack.caller) select function from stack"""
     assert ("on_lock",) in query(callers, database)
     assert "Waits" in succeed("analyze", "--cpu", database)
+
+
+def test_threads_shorter_than_a_period_get_their_share(record, sampled):
+    stacks = folded(record(sampled, "brief_threads"))
+    assert under(stacks, "main", "brief") / under(stacks, "brief") == approx(0.5, abs=0.1)
+
+
+def test_kernel_time_after_the_last_sample_counts_and_blames_nobody(record, sampled):
+    recording = record(sampled, "ends_in_kernel")
+    assert recording.report["samples"]["total_ns"] / 1e9 == approx(float(recording.stdout), rel=0.1)
+    assert recording.by_name("samples")["half"]["total_ns"] / 1e9 == approx(0.3, abs=0.05)
+
+
+def test_a_program_that_confines_itself_is_left_alone(record, sampled):
+    assert "filter its own system calls" in record(sampled, "confines_itself", verb="sample").said
+
+
+def test_the_signal_stack_is_hidden_and_stays(record, sampled):
+    recording = record(sampled, "own_signal_stack", verb="sample")
+    assert recording.stdout == "1 0\n" and recording.report["samples"]["count"] > 20
+
+
+def test_sampling_leaves_a_limited_address_space_to_the_program(record, sampled):
+    assert "ulimit -v" in record("prlimit", "--as=1200000000", sampled, "many_threads").said

@@ -2,6 +2,7 @@
 #pragma once
 #define _GNU_SOURCE
 #include <errno.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
@@ -31,6 +32,9 @@ static int case_count;
 #define IS(text) (!strcmp(argument, text))
 
 static void ranges(const char *name, long count) { REPEAT(count) IN_RANGE(name); }
+
+// For programs to attach to: runs the statement after it until a line or the end comes on standard input.
+#define UNTIL_TOLD for (puts("ready"); !poll(&(struct pollfd){0, POLLIN}, 1, 0) || (read(0, &(char){0}, 1), 0);)
 
 static void on_thread(void *(*job)(void *), void *data) {
   pthread_t thread;

@@ -165,3 +165,16 @@ CASE(fault) {
   }
   gpu_synchronize();
 }
+
+CASE(serve) {
+  if (IS("late")) UNTIL_TOLD usleep(1000);
+  gpu_init();
+  gpu_begin_capture(), gpu_launch("node", 1, 7, 1000), gpu_end_capture();
+  UNTIL_TOLD {
+    if (!IS("idle")) IN_RANGE("step") launches(3), gpu_launch_graph(), gpu_memset(8), gpu_get_device(), gpu_synchronize();
+    usleep(1000);
+  }
+  CUpti_SubscriberHandle handle;
+  if (IS("own profiler")) printf("%d ", cuptiSubscribe(&handle, ignore, NULL)), cuptiUnsubscribe(handle);
+  printf("%d %d\n", gpu_times_finalized(), gpu_has_subscriber());
+}

@@ -30,3 +30,10 @@ CASE(whole_api) {
   wait(NULL);
   printf("%d %d\n", first, second);
 }
+
+CASE(serve) {
+  nvtxEventAttributes_t early = message(NVTX_MESSAGE_TYPE_REGISTERED, IS("late") ? NULL : nvtxDomainRegisterStringA(NULL, "early"));
+  if (IS("late")) UNTIL_TOLD usleep(1000);
+  UNTIL_TOLD nvtxRangePushA("step"), nvtxMarkEx(&early), usleep(1000), nvtxRangePop();
+  printf("%d\n", nvtxRangePushA("with no tool"));
+}

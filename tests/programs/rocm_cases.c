@@ -112,3 +112,12 @@ CASE(forks) {
 }
 
 CASE(variable) { puts(getenv(argument) ?: ""); }
+
+CASE(serve) {
+  start();
+  UNTIL_TOLD {
+    IN_RANGE("step") ticks(2), rocm_copy(2, CPU, GPU, 8000, 5), rocm_call(HIP_RUNTIME, "hipGetDevice");
+    usleep(1000);
+  }
+  printf("%s\n", getenv("ROCP_TOOL_LIBRARIES") ?: getenv("ROCPROFILER_REGISTER_LIBRARY") ?: "clean");
+}

@@ -233,6 +233,44 @@ static void uses_things() {
     printf("%d\n", memory[getpid()]);
 }
 
+APART void brief(double seconds) {
+    for (double end = now(CLOCK_THREAD_CPUTIME_ID) + seconds; now(CLOCK_THREAD_CPUTIME_ID) < end;)
+        for (int turn = 0; turn < 50000; turn++) NO_TAIL_CALL;
+}
+
+static void ends_in_kernel() {
+    char* room = (char*)malloc(256 << 20);
+    half(0.6);
+    if (read(open("/dev/urandom", O_RDONLY), room, 256 << 20) < 0) abort();
+    printf("%f\n", now(CLOCK_PROCESS_CPUTIME_ID));
+}
+
+static void confines_itself() {
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT);
+    for (long turn = 0; turn < 300000000; turn++) NO_TAIL_CALL;
+    syscall(SYS_exit, 0);
+}
+
+static void own_signal_stack() {
+    static ucontext_t outer, inner;
+    static char room[16 << 10];
+    stack_t none = {nullptr, SS_DISABLE, 0}, old;
+    sigaltstack(&none, &old);
+    printf("%d %zu\n", old.ss_flags == SS_DISABLE, old.ss_size);
+    getcontext(&inner), inner.uc_link = &outer, inner.uc_stack = {room + sizeof room - 1024, 0, 1024};
+    makecontext(&inner, [] { for (long turn = 0; turn < 300000000; turn++) NO_TAIL_CALL; }, 0);
+    swapcontext(&outer, &inner);
+    for (size_t at = 0; at < sizeof room - 1024; at++) if (room[at]) abort();
+}
+
+static void many_threads() {
+    pthread_attr_t small;
+    pthread_attr_init(&small), pthread_attr_setstacksize(&small, 64 << 10);
+    for (pthread_t thread, count = 0; count < 500; count++)
+        if (pthread_create(&thread, &small, [](void*) -> void* { pause(); return nullptr; }, nullptr)) abort();
+    usleep(200000);
+}
+
 int main(int, char** words) {
     std::string name = words[1];
     if (name == "shares") for (int turn = 0; turn < 10; turn++) half(0.2), third(0.2), fifth(0.2);
@@ -251,6 +289,11 @@ int main(int, char** words) {
     else if (name == "kills_for_perf") without_perf(SECCOMP_RET_KILL_PROCESS, words + 2);
     else if (name == "locks") locks();
     else if (name == "uses_things") uses_things();
+    else if (name == "brief_threads") for (int turn = 0; turn < 400; turn++) std::thread(brief, 0.003).join(), brief(0.003);
+    else if (name == "ends_in_kernel") ends_in_kernel();
+    else if (name == "confines_itself") confines_itself();
+    else if (name == "own_signal_stack") own_signal_stack();
+    else if (name == "many_threads") many_threads();
     else return 2;
     NO_TAIL_CALL;
 }

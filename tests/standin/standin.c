@@ -47,7 +47,7 @@ static const char *names[3][1024] = {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static CUpti_CallbackFunc subscriber;
+static _Atomic CUpti_CallbackFunc subscriber;
 static _Atomic char callback_on[8][1024], kind_on[128];
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
@@ -56,7 +56,7 @@ static size_t held_count, dropped;
 static _Atomic uint32_t last_correlation;
 static _Atomic uint64_t busy_until;
 static struct Node { const char *name; unsigned blocks; uint64_t duration; } graph[1024];
-static int capturing, graph_size, finalized;
+static int capturing, graph_size, finalized, initialized_in;
 static __thread int in_exit_callback;
 
 static uint64_t setting(const char *name) { return getenv(name) ? atoll(getenv(name)) : 0; }
@@ -102,7 +102,8 @@ static void announce(Call *call, CUpti_ApiCallbackSite site) {
                              .functionReturnValue = &call->result, .correlationData = &call->scratch,
                              .correlationId = call->correlation};
   in_exit_callback = site == CUPTI_API_EXIT;
-  if (subscriber && callback_on[call->domain][call->id]) subscriber(NULL, call->domain, call->id, &data);
+  CUpti_CallbackFunc callback = subscriber;
+  if (callback && callback_on[call->domain][call->id]) callback(NULL, call->domain, call->id, &data);
   in_exit_callback = 0;
 }
 
@@ -126,15 +127,20 @@ static void announce_resource(int id, void *descriptor) {
   if (subscriber && callback_on[RESOURCE][id]) subscriber(NULL, CUPTI_CB_DOMAIN_RESOURCE, id, &data);
 }
 
-void gpu_init(void) {
-  const char *path = getenv("CUDA_INJECTION64_PATH");
-  if (path) ((int (*)(void))dlsym(dlopen(path, RTLD_NOW), "InitializeInjection"))();
+static void add_devices(void) {
   for (int id = 0; id < 2; id++) {
     Device device = {.kind = CUPTI_ACTIVITY_KIND_DEVICE, .id = id, .name = "Stand-in GPU", .uuid = {{1, id}},
                      .isCudaVisible = 1, .numMultiprocessors = 7, .globalMemorySize = 1 << 30,
                      .computeCapabilityMajor = 9, .computeCapabilityMinor = 1};
     add_record(&device, sizeof device, 0);
   }
+}
+
+void gpu_init(void) {
+  const char *path = getenv("CUDA_INJECTION64_PATH");
+  if (path) ((int (*)(void))dlsym(dlopen(path, RTLD_NOW), "InitializeInjection"))();
+  initialized_in = getpid();
+  add_devices();
   announce_resource(CUPTI_CBID_RESOURCE_CU_INIT_FINISHED, NULL);
 }
 
@@ -174,6 +180,7 @@ void gpu_get_device(void) { RUNTIME_CALL(cudaGetDevice_v3020); }
 void gpu_begin_capture(void) { RUNTIME_CALL(cudaStreamBeginCapture_v10000) capturing = 1; }
 void gpu_end_capture(void) { RUNTIME_CALL(cudaStreamEndCapture_v10000) capturing = 0; }
 int gpu_times_finalized(void) { return finalized; }
+int gpu_has_subscriber(void) { return subscriber != NULL; }
 
 static void wait_for_gpu(void) {
   while (now() < busy_until + 2000)
@@ -237,6 +244,8 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
   CALL(call, DRIVER, DRIVER_ID(cuCtxGetCurrent), ++last_correlation) *context = NULL;
   return CUDA_SUCCESS;
 }
+
+CUresult cuDeviceGetCount(int *count) { return *count = 2, initialized_in == getpid() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *data) {
   if (setting("STANDIN_SUBSCRIBE_ERROR")) return setting("STANDIN_SUBSCRIBE_ERROR");
@@ -307,6 +316,7 @@ CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return kind_on[kind] = 1, CUPTI_SUCCESS; }
+CUptiResult cuptiActivityEnableAndDump(CUpti_ActivityKind kind) { return kind_on[kind] = 1, add_devices(), CUPTI_SUCCESS; }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return kind_on[kind] = 0, CUPTI_SUCCESS; }
 CUptiResult cuptiGetTimestamp(uint64_t *time) { return *time = now(), CUPTI_SUCCESS; }
 CUptiResult cuptiGetVersion(uint32_t *version) { return *version = CUPTI_API_VERSION, CUPTI_SUCCESS; }

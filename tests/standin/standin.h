@@ -26,4 +26,4 @@ void gpu_end_capture(void);
 void gpu_launch_graph(void);
 // Calls exit() while holding the lock that a flush needs.
 void gpu_exit_with_lock_held(void);
-int gpu_times_finalized(void);
+int gpu_times_finalized(void), gpu_has_subscriber(void);

@@ -96,6 +96,8 @@ impl Flusher {
         session: &'static Session,
     ) -> Result<(), String> {
         self.vendor.get_or_init(|| vendor);
+        self.then.store(Then::Continue as u32, SeqCst);
+        self.answered.store(self.asked.load(SeqCst), SeqCst);
         vendor.follow(is_near_window(session));
         let thread = std::thread::Builder::new().name("wavetap-flush".into());
         os::with_signals_blocked(|| thread.spawn(move || self.run(vendor, session)))
@@ -118,7 +120,7 @@ impl Flusher {
         self.tid.load(Relaxed) == own_tid()
     }
 
-    fn is_running(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         let pid = self.running_in.load(Acquire);
         pid != 0 && pid == own_pid()
     }

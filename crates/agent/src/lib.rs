@@ -6,9 +6,11 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod attach;
 mod cuda;
 mod environment;
 mod flusher;
+mod kept;
 mod library;
 mod lifecycle;
 mod link;

@@ -61,6 +61,7 @@ extern "C" fn on_load() {
 
 extern "C" fn note_exit() {
     if let (Some(segment), Some(session)) = (link::own_segment(), link::session()) {
+        sampling::note_exit();
         segment.header.exit_stamp.store(session.clock.now().0, Relaxed);
         if link::orphaned() {
             link::check_collector();

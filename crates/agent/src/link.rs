@@ -1,12 +1,12 @@
 //! This process's tie to the collector: the session's settings and the shared segment.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::time::Duration;
 
@@ -20,18 +20,26 @@ use rustix::net::{
     SocketType,
 };
 use rustix::process::{Pid, Resource, getppid, getrlimit};
-use wavetap_wire::{CHUNK_BYTES, Header, RECORDED_VARIABLES, SESSION_VARIABLE, Segment, Session, VERSION};
+use wavetap_wire::attach::{Control, MEMORY_NAME, Outcome};
+use wavetap_wire::{
+    CHUNK_BYTES, Header, Kinds, RECORDED_VARIABLES, SESSION_VARIABLE, Segment, Session, VERSION,
+};
 
+use crate::kept::Kept;
 use crate::os::{self, KeepErrno, own_pid};
-use crate::{environment, sampling, stacks, standalone};
+use crate::{attach, environment, sampling, stacks, standalone};
 
 /// The longest that the program is ever held up by a collector that does not answer.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(2);
 
-// Any other state is the address of the segment. Segments are never unmapped, so a child's differs.
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+// Any other state is the address of the segment. Segments are never unmapped, so a child's differs. Each attach
+// uses the same address, and counts itself above it.
 const UNCONNECTED: usize = 0;
 const CONNECTING: usize = 1;
 const OFF: usize = 2;
+const ADDRESS_BITS: u32 = 48;
 
 /// Alone in its page, which the kernel zeroes in a child however that was forked.
 #[repr(align(4096))]
@@ -48,8 +56,28 @@ static STARTED_BY_COLLECTOR: AtomicBool = AtomicBool::new(false);
 /// A forked child connects at once to be sampled, but may set its rank before its first other event.
 static CONNECTED_EARLY: AtomicBool = AtomicBool::new(false);
 
-/// Read once, since the program may later clear its environment.
+static ATTACHED: Kept<CString, Session<'static>> = Kept::new();
+/// The state of the latest attach.
+static LATEST_ATTACH: AtomicUsize = AtomicUsize::new(0);
+
+/// That of the latest attach, or else the one that the program started with.
+#[inline]
 pub fn session() -> Option<&'static Session<'static>> {
+    ATTACHED.current().or_else(first_session)
+}
+
+#[inline(always)]
+pub fn is_attached() -> bool {
+    ATTACHED.current().is_some()
+}
+
+#[inline]
+pub fn kinds() -> Kinds {
+    session().map_or(Kinds::NONE, |session| session.kinds)
+}
+
+/// Read once, since the program may later clear its environment.
+fn first_session() -> Option<&'static Session<'static>> {
     static SESSION: OnceLock<Option<Session<'static>>> = OnceLock::new();
     let read =
         || Session::parse(session_text()?).inspect(|session| PAUSED.store(session.starts_paused, Relaxed));
@@ -59,31 +87,80 @@ pub fn session() -> Option<&'static Session<'static>> {
 pub fn session_text() -> Option<&'static str> {
     static TEXT: OnceLock<Option<String>> = OnceLock::new();
     let find = || os::variable(SESSION_VARIABLE).or_else(standalone::start_collector);
-    TEXT.get_or_init(|| String::from_utf8(find()?.to_vec()).ok()).as_deref()
+    TEXT.get_or_init(|| String::from_utf8((!attach::is_this_thread()).then(find)??.to_vec()).ok()).as_deref()
 }
 
 /// Runs once, as the library is loaded.
 pub fn start() {
+    let Some(session) = session() else { return };
+    FIRST_STDERR.get_or_init(stderr_identity);
+    STARTED_BY_COLLECTOR.store(Pid::as_raw(getppid()) as u32 == session.collector_pid, Relaxed);
+    watch_forks();
+    segment();
+}
+
+/// Begins a recording in a process that is running. Gives its memory, for wavetap to open.
+pub fn attach(
+    text: &CStr,
+) -> std::result::Result<(&'static Session<'static>, &'static Control, OwnedFd), Outcome> {
+    if is_connected() && check_collector() {
+        return Err(Outcome::AlreadyRecorded);
+    }
+    let parse = |text: &CString| Session::parse(text.to_str().ok()?).map(|session| session.for_attaching());
+    let session = ATTACHED.choose(text.into(), parse).ok_or(Outcome::BadSession)?;
+    watch_forks();
+    let latest = LATEST_ATTACH.load(Relaxed);
+    let (file, Segment { header, .. }) = map_segment(segment_at(latest)).map_err(|_| Outcome::NoMemory)?;
+    PAUSED.store(session.starts_paused, Relaxed);
+    STARTED_BY_COLLECTOR.store(false, Relaxed);
+    sampling::detach();
+    describe_process(session, header);
+    let state = std::ptr::from_ref(header) as usize | ((latest >> ADDRESS_BITS) + 1) << ADDRESS_BITS;
+    LATEST_HEADER.store(std::ptr::from_ref(header).cast_mut(), Relaxed);
+    LATEST_ATTACH.store(state, Relaxed);
+    STATE.0.store(state, SeqCst);
+    Ok((session, &header.control, file))
+}
+
+/// Gives the memory back. Empty pages take its place, since a thread may be in the middle of a record.
+pub fn detach() {
+    let _ = STATE.0.fetch_update(SeqCst, SeqCst, |state| (state != UNCONNECTED).then_some(OFF));
+    LATEST_HEADER.store(null_mut(), Relaxed);
+    if let Some(segment) = segment_at(LATEST_ATTACH.load(Relaxed)) {
+        let (base, flags) =
+            (std::ptr::from_ref(segment.header), MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
+        // SAFETY: the range is ours and stays mapped, and zeroes are valid in it.
+        unsafe {
+            let _ = rustix::mm::mmap_anonymous(base as _, SEGMENT_BYTES.load(Relaxed), READ_WRITE, flags);
+            let _ = rustix::mm::madvise(base as _, SEGMENT_BYTES.load(Relaxed), Advice::LinuxNoHugepage);
+        }
+    }
+}
+
+fn watch_forks() {
+    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+
     extern "C" fn forget_parent() {
+        let _errno = KeepErrno::new();
         STATE.0.store(UNCONNECTED, Relaxed);
         STARTED_BY_COLLECTOR.store(false, Relaxed);
-        if sampling::is_on() {
-            let _errno = KeepErrno::new();
+        if is_attached() {
+            attach::forget_in_child();
+        } else if sampling::is_on() {
             CONNECTED_EARLY.store(segment().is_some(), Relaxed);
             sampling::resume_in_child();
         }
     }
 
-    let Some(session) = session() else { return };
-    FIRST_STDERR.get_or_init(stderr_identity);
-    STARTED_BY_COLLECTOR.store(Pid::as_raw(getppid()) as u32 == session.collector_pid, Relaxed);
+    if IS_WATCHING.swap(true, Relaxed) {
+        return;
+    }
     // SAFETY: the page holds only `STATE`, for which zero is a valid value. The handler, which also serves
     // kernels without this advice, takes no lock and allocates nothing.
     unsafe {
         let _ = rustix::mm::madvise((&raw const STATE).cast_mut().cast(), 4096, Advice::LinuxWipeOnFork);
         libc::pthread_atfork(None, None, Some(forget_parent));
     }
-    segment();
 }
 
 /// Differs from an earlier reading after a fork, and once recording has ended.
@@ -111,7 +188,7 @@ pub fn nearest_header() -> Option<&'static Header> {
 pub fn segment() -> Option<Segment<'static>> {
     if state() == UNCONNECTED && STATE.0.compare_exchange(UNCONNECTED, CONNECTING, Acquire, Relaxed).is_ok() {
         let _errno = KeepErrno::new();
-        STATE.0.store(session().map_or(OFF, connect), Release);
+        STATE.0.store(session().filter(|session| !session.is_attached()).map_or(OFF, connect), Release);
     }
     for _ in 0..2 * WAIT_LIMIT.as_millis() {
         if state() != CONNECTING {
@@ -119,9 +196,10 @@ pub fn segment() -> Option<Segment<'static>> {
         }
         nap(Duration::from_millis(1));
     }
-    let segment = segment_at(STATE.0.load(Acquire))?;
+    let state = STATE.0.load(Acquire);
+    let segment = segment_at(state)?;
     if segment.header.closed.load(Relaxed) != 0 {
-        STATE.0.store(OFF, Relaxed);
+        let _ = STATE.0.compare_exchange(state, OFF, Relaxed, Relaxed);
         return None;
     }
     Some(segment)
@@ -133,6 +211,9 @@ pub fn nap(time: Duration) {
 
 /// Stops recording, and says so once, if the collector has died.
 pub fn check_collector() -> bool {
+    if is_attached() {
+        return attach::hears_collector();
+    }
     let refused =
         session().is_some_and(|session| dial(session).is_err_and(|error| error == Errno::CONNREFUSED));
     if refused && STATE.0.swap(OFF, Relaxed) > OFF {
@@ -147,7 +228,7 @@ pub fn check_collector() -> bool {
 const STDERR: BorrowedFd = unsafe { BorrowedFd::borrow_raw(2) };
 
 fn stderr_identity() -> Option<(u64, u64)> {
-    rustix::fs::fstat(STDERR).ok().map(|file| (file.st_dev, file.st_ino))
+    os::identity(STDERR)
 }
 
 /// Not if descriptor 2 has become one of the program's own files, or a write would block or raise SIGPIPE.
@@ -170,16 +251,18 @@ pub fn orphaned() -> bool {
 }
 
 fn segment_at(state: usize) -> Option<Segment<'static>> {
-    // SAFETY: such a state is the address of a mapping of this size, which is never unmapped.
-    (state > OFF).then(|| unsafe { Segment::from_raw(state as *const u8, SEGMENT_BYTES.load(Relaxed)) })
+    let address = state & ((1 << ADDRESS_BITS) - 1);
+    // SAFETY: such a state has the address of a mapping of this size, which is never unmapped.
+    (state > OFF).then(|| unsafe { Segment::from_raw(address as *const u8, SEGMENT_BYTES.load(Relaxed)) })
 }
 
 /// Gives the new state. It waits for no answer: the memory lives on in the socket until it is received.
 fn connect(session: &Session) -> usize {
     let connected = dial(session).and_then(|socket| {
-        let memory = map_segment();
+        let memory = map_segment(None);
         if let Ok((_, segment)) = &memory {
             describe_process(session, segment.header);
+            write_identity(session, segment.header);
         }
         // Without memory the greeting still goes, so that the report can name this process.
         greet(&socket, memory.as_ref().ok().map(|(file, _)| file))?;
@@ -222,26 +305,23 @@ fn greet(socket: &OwnedFd, memory: Option<&OwnedFd>) -> Result<usize> {
     })
 }
 
-fn map_segment() -> Result<(OwnedFd, Segment<'static>)> {
+/// With `old`, in that one's place and of its size.
+fn map_segment(old: Option<Segment>) -> Result<(OwnedFd, Segment<'static>)> {
     // Growing a file past this limit would end the program with SIGXFSZ.
     let limit = getrlimit(Resource::Fsize).current.map_or(usize::MAX, |limit| limit as usize);
-    let bytes = Segment::MAX_BYTES.min(limit / CHUNK_BYTES * CHUNK_BYTES);
-    if bytes < Segment::MIN_BYTES {
+    let (place, bytes, flags) = match old {
+        Some(old) => (std::ptr::from_ref(old.header) as _, SEGMENT_BYTES.load(Relaxed), MapFlags::FIXED),
+        None => (null_mut(), Segment::MAX_BYTES.min(limit / CHUNK_BYTES * CHUNK_BYTES), MapFlags::empty()),
+    };
+    if !(Segment::MIN_BYTES..=limit).contains(&bytes) {
         return Err(Errno::FBIG);
     }
-    let file = rustix::fs::memfd_create(c"wavetap", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    let file = rustix::fs::memfd_create(MEMORY_NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     rustix::fs::ftruncate(&file, bytes as u64)?;
     rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    // SAFETY: a fresh mapping of a file whose size is sealed. It is never unmapped.
+    // SAFETY: a mapping of a file whose size is sealed, in a fresh place or one of ours. It is never unmapped.
     let segment = unsafe {
-        let base = rustix::mm::mmap(
-            null_mut(),
-            bytes,
-            ProtFlags::READ | ProtFlags::WRITE,
-            MapFlags::SHARED,
-            &file,
-            0,
-        )?;
+        let base = rustix::mm::mmap(place, bytes, READ_WRITE, MapFlags::SHARED | flags, &file, 0)?;
         let _ = rustix::mm::madvise(base, bytes, Advice::LinuxDontDump);
         Segment::from_raw(base.cast(), bytes)
     };
@@ -258,7 +338,6 @@ fn describe_process(session: &Session, header: &Header) {
 
     stacks::describe_loader(header);
     sampling::copy_troubles(header);
-    write_identity(session, header);
 }
 
 pub fn describe_again() {

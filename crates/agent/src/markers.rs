@@ -72,10 +72,14 @@ fn depth_bit(depth: u32) -> u64 {
 pub fn start(lane: Lane, name: Text) -> u64 {
     static NEXT_ID: AtomicU64 = AtomicU64::new(1);
     let id = NEXT_ID.fetch_add(1, Relaxed);
+    start_as(id, lane, name);
+    id
+}
+
+pub fn start_as(id: u64, lane: Lane, name: Text) {
     thread::write(1, |writer| {
         lane.store(writer, Head::new(Kind::Start, lane.number), name, &[id]);
     });
-    id
 }
 
 pub fn stop(id: u64) {

@@ -94,7 +94,7 @@ extern "C" fn wavetap_start_openmp_tool() -> Option<Box<Tool>> {
 unsafe extern "C" fn initialize(lookup: Lookup, _device: c_int, _data: *mut u64) -> c_int {
     const SET_CALLBACK: &CStr = c"ompt_set_callback";
 
-    let kinds = link::session().map_or(Kinds::NONE, |session| session.kinds);
+    let kinds = link::kinds();
     // SAFETY: the type is OpenMP's for that function, and the callbacks stay loaded.
     unsafe {
         let set: Option<unsafe extern "C" fn(c_int, Callback) -> c_int> =

@@ -2,11 +2,14 @@
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::mm::{MapFlags, ProtFlags};
 
 use crate::sampling::set_mask;
 
@@ -33,6 +36,25 @@ pub fn own_pid() -> u32 {
 
 pub fn own_tid() -> u32 {
     rustix::thread::gettid().as_raw_pid() as u32
+}
+
+pub fn thread_name() -> [u8; 16] {
+    let mut name = [0u8; 16];
+    // SAFETY: PR_GET_NAME writes at most 16 bytes, and cannot fail on a valid buffer.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    name
+}
+
+pub fn identity(file: BorrowedFd) -> Option<(u64, u64)> {
+    rustix::fs::fstat(file).ok().map(|file| (file.st_dev, file.st_ino))
+}
+
+/// Room for a `T`, or null. It is safe in a signal handler.
+pub fn map_zeroes<T>() -> *mut T {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: a fresh mapping.
+    unsafe { rustix::mm::mmap_anonymous(null_mut(), size_of::<T>(), access, MapFlags::PRIVATE) }
+        .map_or(null_mut(), |memory| memory.cast())
 }
 
 /// The bytes of a C string; none for a null pointer.

@@ -8,10 +8,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 
-use rustix::mm::{MapFlags, ProtFlags};
-
+use crate::attach::pool;
 use crate::link;
-use crate::os::KeepErrno;
+use crate::os::{self, KeepErrno};
 use crate::sampling::Sampler;
 use crate::stacks::Stacks;
 use crate::writer::Writer;
@@ -29,6 +28,8 @@ pub struct OpenCall {
     /// Zero if there is none.
     pub correlation: u64,
     pub trivial: bool,
+    /// The `link::state` that it holds for. A call that is under way at a detach is never seen to end.
+    pub connection: usize,
 }
 
 /// Where the work that a thread hands to an AMD GPU belongs.
@@ -98,7 +99,7 @@ pub fn with<R>(events: u64, job: impl FnOnce(&mut Thread) -> R) -> Option<R> {
     }
     compiler_fence(SeqCst);
     if slot.thread.get().is_null() {
-        adopt(allocate());
+        begin();
     }
     // SAFETY: only this thread has the pointer, and `in_use` keeps its signal handlers out.
     let result = unsafe { slot.thread.get().as_mut() }.map(job);
@@ -115,6 +116,11 @@ pub fn write(events: u64, job: impl FnOnce(&mut Writer)) {
             job(&mut thread.writer);
         }
     });
+}
+
+#[cold]
+fn begin() {
+    pool::lend().map_or_else(|| adopt(allocate()), |thread| slot().thread.set(thread));
 }
 
 #[cold]
@@ -137,10 +143,7 @@ pub fn exit_key() -> Option<libc::pthread_key_t> {
 /// Null if there is no memory.
 #[cold]
 pub fn allocate() -> *mut Thread {
-    let access = ProtFlags::READ | ProtFlags::WRITE;
-    // SAFETY: a fresh mapping, whose zeroes are a valid `Thread`.
-    unsafe { rustix::mm::mmap_anonymous(null_mut(), size_of::<Thread>(), access, MapFlags::PRIVATE) }
-        .map_or(null_mut(), |memory| memory.cast())
+    os::map_zeroes()
 }
 
 /// # Safety
@@ -163,7 +166,7 @@ pub fn adopt(thread: *mut Thread) {
 
 unsafe extern "C" fn destroy(memory: *mut c_void) {
     let finish = |thread: &mut Thread| {
-        if thread.sampler.stop() {
+        if thread.sampler.stop(&mut thread.writer) {
             // SAFETY: no signal will use them, and they are only reached from here.
             unsafe { Stacks::release(std::mem::take(&mut thread.stacks)) };
         }

@@ -12,7 +12,7 @@ use wavetap_wire::{CHUNK_WORDS, Chunk, Segment};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::link::{self, WAIT_LIMIT};
-use crate::os::own_tid;
+use crate::os::{self, own_tid};
 
 /// The end of each chunk is kept for records that close something, so a full buffer drops whole ranges.
 const CLOSING_RESERVE_WORDS: usize = 160;
@@ -236,9 +236,7 @@ impl Writer {
         self.known_lanes = [0; 4];
         self.tsc = session.clock == Clock::Tsc;
 
-        let mut name = [0u8; 16];
-        // SAFETY: PR_GET_NAME writes at most 16 bytes, and cannot fail on a valid buffer.
-        unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+        let name = os::thread_name();
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
         self.put_named(Head::new(Kind::ThreadName, 0), Text::new(name), &[own_tid().into()]);
         true

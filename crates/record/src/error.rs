@@ -22,6 +22,9 @@ pub enum Error {
     )]
     NoPlaceForAgent(String),
 
+    #[error("cannot attach to {process}: {cause}")]
+    Attach { process: String, cause: crate::Refusal },
+
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: io::Error },
 

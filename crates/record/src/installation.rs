@@ -12,14 +12,15 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::{Error, Result};
 
-const AGENT: &str = "libwavetap-agent.so";
+pub const AGENT: &str = "libwavetap-agent.so";
+pub static AGENT_BYTES: &[u8] = include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/agent.so"));
 const WRAPPING_AGENT: &str = "libwavetap-wrapping-agent.so";
 const PLUGIN: &str = "libwavetap-plugin.so";
 /// A socket's path holds 107 bytes, and ours adds about 30 to the folder's.
 const MAX_FOLDER_BYTES: usize = 70;
 
-const FILES: [(&str, &[u8]); 6] = [
-    (AGENT, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/agent.so"))),
+static FILES: [(&str, &[u8]); 6] = [
+    (AGENT, AGENT_BYTES),
     (WRAPPING_AGENT, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/wrapping_agent.so"))),
     (PLUGIN, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/libwavetap_plugin.so"))),
     ("python/roctx/__init__.py", include_bytes!("../../../python/roctx/__init__.py")),

@@ -1,5 +1,6 @@
-//! Launches a program with the agent inside it, and collects what the agents store into a journal.
+//! Launches a program with the agent inside it, or puts it into one that runs, and collects what the agents store into a journal.
 
+mod attach;
 mod collector;
 mod error;
 mod installation;
@@ -9,6 +10,7 @@ mod output;
 mod processes;
 mod program;
 mod recorder;
+mod remote;
 mod sandbox;
 mod sequence;
 mod settings;
@@ -16,7 +18,9 @@ mod signals;
 mod stragglers;
 mod tail;
 mod target;
+mod view;
 
+pub use attach::{Attach, Refusal};
 pub use collector::is_known_counter;
 pub use error::{Error, Result};
 pub use installation::{Installation, replace_link};

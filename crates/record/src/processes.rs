@@ -3,8 +3,14 @@
 //! wavetap does not adopt orphans, since programs watch for their parent becoming 1. It knows a
 //! descendant by its agent's greeting, or, before that has come, by the session in its environment.
 
-use std::fs;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 
+use wavetap_wire::attach::THREAD_NAME;
+
+const MAX_STRINGS_BYTES: u64 = 1 << 20;
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +63,11 @@ impl Status {
 }
 
 pub fn parent_of(pid: u32) -> u32 {
-    Status::read(pid).map_or(std::os::unix::process::parent_id(), |status| status.parent_pid)
+    living_parent_of(pid).unwrap_or_else(std::os::unix::process::parent_id)
+}
+
+pub fn living_parent_of(pid: u32) -> Option<u32> {
+    Status::read(pid).map(|status| status.parent_pid)
 }
 
 /// The processes younger than wavetap that have, or may be about to have, `session` in their environment.
@@ -71,9 +81,79 @@ pub fn carrying(session: &str) -> Vec<LiveProcess> {
             && (status.in_exec || Status::read(pid).is_some_and(|again| again.in_exec));
         (found || unsure).then_some(LiveProcess { pid, start_ticks: status.start_ticks })
     };
-    let pids = fs::read_dir("/proc")
+    all().filter_map(carries).collect()
+}
+
+fn numbers_in(folder: String) -> impl Iterator<Item = u32> {
+    fs::read_dir(folder)
         .into_iter()
         .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    pids.filter_map(carries).collect()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+pub fn all() -> impl Iterator<Item = u32> {
+    numbers_in("/proc".into())
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    numbers_in(format!("/proc/{pid}/task")).collect()
+}
+
+/// Whether a thread with this name is the agent's.
+pub fn is_own_thread(name: &str) -> bool {
+    name == "wavetap-flush" || name.as_bytes() == THREAD_NAME.to_bytes()
+}
+
+/// The parts of `cmdline` or `environ`. A program that has set its title leaves empty ones after it.
+pub fn strings(pid: u32, file: &str) -> Vec<OsString> {
+    let mut bytes = Vec::new();
+    let _ = File::open(format!("/proc/{pid}/{file}"))
+        .and_then(|file| file.take(MAX_STRINGS_BYTES).read_to_end(&mut bytes));
+    bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
+    bytes
+        .split(|byte| *byte == 0)
+        .filter(|_| !bytes.is_empty())
+        .map(|part| OsStr::from_bytes(part).into())
+        .collect()
+}
+
+/// A thread's `status`.
+pub struct StatusFile(String);
+
+impl StatusFile {
+    pub fn of(pid: u32) -> Option<StatusFile> {
+        StatusFile::of_thread(pid, pid)
+    }
+
+    pub fn of_thread(pid: u32, tid: u32) -> Option<StatusFile> {
+        Some(StatusFile(
+            String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?).into(),
+        ))
+    }
+
+    /// Empty if there is no such line.
+    pub fn text(&self, key: &str) -> &str {
+        self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).unwrap_or_default().trim()
+    }
+
+    pub fn number(&self, key: &str) -> Option<u32> {
+        self.text(key).parse().ok()
+    }
+
+    pub fn mask(&self, key: &str) -> u64 {
+        u64::from_str_radix(self.text(key), 16).unwrap_or(0)
+    }
+
+    /// Its id in its own namespace.
+    pub fn own_id(&self) -> Option<u32> {
+        self.text("NSpid").split_whitespace().last()?.parse().ok()
+    }
+
+    pub fn blocks(&self, signal: i32) -> bool {
+        self.mask("SigBlk") >> (signal - 1) & 1 != 0
+    }
+
+    pub fn is_ours(&self) -> bool {
+        is_own_thread(self.text("Name"))
+    }
 }

@@ -10,12 +10,13 @@ use wavetap_model::{Exit, Host, NoteKind, Run, Span, Timestamp};
 use wavetap_wire::clock::{Clock, boot_time_ns};
 use wavetap_wire::{CHUNK_BYTES, Schedule, Session};
 
+use crate::attach::{Attach, Attachment};
 use crate::collector::Collector;
 use crate::naming::Claim;
 use crate::output::JournalFile;
 use crate::processes::{self, LiveProcess};
 use crate::program::{self, Program, release_inherited_descriptors};
-use crate::signals::{Inherited, Signals, sleep_until_readable};
+use crate::signals::{Keyboard, Signals, sleep_until_readable};
 use crate::stragglers::Stragglers;
 use crate::target::Target;
 use crate::{Error, Installation, Naming, Output, Result, Settings, Siblings, Tail, job, perf_is_fatal};
@@ -59,8 +60,12 @@ impl Recorder {
     /// Starts the program. The caller must not have started any thread yet.
     pub fn start(settings: &Settings) -> Result<Recorder> {
         let found = Program::find(&settings.command[0])?;
-        let launch =
-            |variables, signals| found.start(&settings.command, variables, signals).map(Target::Child);
+        let launch = |installation: &_, session: &Session, signals: &mut Signals| {
+            let variables = program::variables(installation, session, settings);
+            let child = found.start(&settings.command, variables, signals.inherited)?;
+            release_inherited_descriptors();
+            Ok(Target::Child(child))
+        };
         Ok(Recorder { warning: found.warning(), ..Recorder::begin(settings, None, launch)? })
     }
 
@@ -70,20 +75,31 @@ impl Recorder {
         pid: u32,
         answer: impl FnOnce(Vec<(OsString, OsString)>),
     ) -> Result<Recorder> {
-        Recorder::begin(settings, Some(pid), |mut variables, _| {
+        Recorder::begin(settings, Some(pid), |installation, session, _| {
+            let mut variables = program::variables(installation, session, settings);
             let target = Target::Adopted(pid, LiveProcess::find(pid));
             variables.retain(|(name, _)| name != "LD_PRELOAD");
             answer(variables);
+            release_inherited_descriptors();
             Ok(target)
+        })
+    }
+
+    /// Records a process that is running, until Enter, a signal, its duration or its end.
+    pub fn attach(settings: &Settings, attach: Attach) -> Result<Recorder> {
+        Recorder::begin(settings, None, |installation, session, signals| {
+            let keyboard = Keyboard::watch();
+            Attachment::start(attach, installation, session, || signals.relay(None))
+                .map(|attachment| Target::Attached(attachment, keyboard))
         })
     }
 
     fn begin(
         settings: &Settings,
         adopted_pid: Option<u32>,
-        launch: impl FnOnce(Vec<(OsString, OsString)>, Inherited) -> Result<Target>,
+        launch: impl FnOnce(&Installation, &Session, &mut Signals) -> Result<Target>,
     ) -> Result<Recorder> {
-        let signals = Signals::take_over()?;
+        let mut signals = Signals::take_over()?;
         let installation = Installation::unpack()?;
         let started = Timestamp(boot_time_ns());
         let schedule = settings.schedule(started.0);
@@ -111,14 +127,9 @@ impl Recorder {
         let launch = || {
             let tail = Tail::new(journal.copy()?);
             let collector = Collector::new(writer, &run, &session, settings)?;
-            Ok((
-                tail,
-                collector,
-                launch(program::variables(&installation, &session, settings), signals.inherited)?,
-            ))
+            Ok((tail, collector, launch(&installation, &session, &mut signals)?))
         };
         let (tail, mut collector, target) = launch().inspect_err(|_: &Error| journal.remove())?;
-        release_inherited_descriptors();
         collector.expected_pid = Some(target.pid());
         let (session, wait_for_children) = (session.to_string(), settings.wait_for_children);
         Ok(Recorder {
@@ -172,6 +183,9 @@ impl Recorder {
             self.save(observer, &mut saved)
         });
         self.collector.stop();
+        if let Target::Attached(attachment, _) = &self.target {
+            attachment.leave();
+        }
         self.tail.publish(saved, true);
         outcome
     }
@@ -193,12 +207,13 @@ impl Recorder {
 
     fn relay_signals(&mut self) -> bool {
         let had_ended = self.exit.is_some();
-        let asked_to_end = self.signals.relay((!had_ended && !self.target.is_adopted()).then(|| self.pid()));
+        let asked_to_end =
+            self.signals.relay((!had_ended && matches!(self.target, Target::Child(_))).then(|| self.pid()));
         if !had_ended {
             let has_departed = self.collector.departed_pid == Some(self.pid());
             self.exit = self.target.exit().or(has_departed.then_some(Exit::Unknown));
         }
-        asked_to_end && had_ended
+        asked_to_end && (had_ended || matches!(self.target, Target::Attached(..)))
     }
 
     fn collect(&mut self, observer: &mut dyn Observer, saved: &mut u64) -> Result<()> {
@@ -223,7 +238,21 @@ impl Recorder {
                 (last_save, busy) = (Instant::now(), Duration::ZERO);
             }
 
-            if self.exit.is_some() {
+            if let Target::Attached(attachment, keyboard) = &mut self.target {
+                attachment.follow(&mut self.collector);
+                if attachment.is_ending() && (attachment.has_left() || asked_to_end) {
+                    attachment.finish(&mut self.collector);
+                    return Ok(());
+                } else if !attachment.is_ending()
+                    && (asked_to_end
+                        || (self.exit.is_some() && !self.wait_for_children)
+                        || attachment.is_over()
+                        || keyboard.saw_enter())
+                {
+                    self.run.window.end = self.collector.end_window();
+                    attachment.leave();
+                }
+            } else if self.exit.is_some() {
                 let stragglers = stragglers
                     .get_or_insert_with(|| Stragglers::new(self.wait_for_children, self.target.pid()));
                 if stragglers.done(&self.collector, &self.session, asked_to_end, observer) {
@@ -235,7 +264,7 @@ impl Recorder {
                 }
             }
             // An adopted program waits for its files only while it can still reach us.
-            if self.window_is_over() && !self.target.is_adopted() {
+            if self.window_is_over() && matches!(self.target, Target::Child(_)) {
                 return Ok(());
             }
             let pause = if is_busy || self.exit.is_some() { BUSY_PAUSE } else { IDLE_PAUSE };

@@ -5,10 +5,11 @@ use nix::unistd::{ForkResult, fork};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use wavetap_wire::perf;
 
+use crate::processes::StatusFile;
+
 /// Has a child try it, if there is a filter. The program inherits the same.
 pub fn perf_is_fatal() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    if status.lines().any(|line| line == "Seccomp:\t0") {
+    if StatusFile::of(std::process::id()).is_some_and(|status| status.number("Seccomp") == Some(0)) {
         return false;
     }
     // SAFETY: the child makes only system calls.

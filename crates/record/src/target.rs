@@ -5,12 +5,15 @@ use std::process::Child;
 
 use wavetap_model::Exit;
 
+use crate::attach::Attachment;
 use crate::processes::LiveProcess;
+use crate::signals::Keyboard;
 
 pub enum Target {
     Child(Child),
     /// It came first, and started wavetap. `None` if it is gone already.
     Adopted(u32, Option<LiveProcess>),
+    Attached(Attachment, Keyboard),
 }
 
 impl Target {
@@ -18,11 +21,8 @@ impl Target {
         match self {
             Target::Child(child) => child.id(),
             Target::Adopted(pid, _) => *pid,
+            Target::Attached(attachment, _) => attachment.pid(),
         }
-    }
-
-    pub fn is_adopted(&self) -> bool {
-        matches!(self, Target::Adopted(..))
     }
 
     pub fn exit(&mut self) -> Option<Exit> {
@@ -32,6 +32,7 @@ impl Target {
                 Some(status.signal().map_or(Exit::Code(status.code().unwrap_or(1)), Exit::Signal))
             }
             Target::Adopted(_, live) => (!live.is_some_and(LiveProcess::is_alive)).then_some(Exit::Unknown),
+            Target::Attached(attachment, _) => (!attachment.is_alive()).then_some(Exit::Unknown),
         }
     }
 }

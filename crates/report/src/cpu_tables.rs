@@ -17,41 +17,75 @@ pub fn functions(report: &Report, limit: usize, by_total: bool) -> Option<Table>
     all.sort_by_key(|function| Reverse(if by_total { function.total_ns } else { function.self_ns }));
     let title = if by_total { "CPU time with callees" } else { "CPU time by function" };
     Table::new(title, &["self", "total", "share"], all, limit, |function| {
-        let SampledFunction { name, short_name, module, file, line, self_ns, total_ns, .. } = function;
-        let text = match file.rsplit('/').next() {
-            Some(file) if *line > 0 => format!("{short_name} ({file}:{line})"),
-            _ => short_name.clone(),
-        };
-        let detail = Vec::from_iter(
-            [name, file, module].map(String::as_str).into_iter().filter(|text| !text.is_empty()),
-        )
-        .join("\n");
+        let SampledFunction { self_ns, total_ns, .. } = function;
         let share = Cell::share(if by_total { *total_ns } else { *self_ns }, report.samples.total_ns);
-        vec![Cell { detail, ..Cell::text(text) }, Cell::duration(*self_ns), Cell::duration(*total_ns), share]
+        vec![name_of(function), Cell::duration(*self_ns), Cell::duration(*total_ns), share]
     })
 }
 
-/// A frame that only passes its time on has no row, if it is native or Python's importer.
+/// The interpreter's own functions would otherwise hide the user's.
+pub fn python_functions(report: &Report, limit: usize) -> Option<Table> {
+    let mut all: Vec<_> = report.samples.by_name.iter().filter(|function| function.own_ns > 0).collect();
+    all.sort_by_key(|function| Reverse(function.own_ns));
+    Table::new(
+        "CPU time by Python function",
+        &["with native code", "total", "share"],
+        all,
+        limit,
+        |function| {
+            let share = Cell::share(function.own_ns, report.samples.total_ns);
+            vec![name_of(function), Cell::duration(function.own_ns), Cell::duration(function.total_ns), share]
+        },
+    )
+}
+
+fn name_of(SampledFunction { name, short_name, module, file, line, .. }: &SampledFunction) -> Cell {
+    let text = match file.rsplit('/').next() {
+        Some(file) if *line > 0 => format!("{short_name} ({file}:{line})"),
+        _ => short_name.clone(),
+    };
+    let detail =
+        Vec::from_iter([name, file, module].map(String::as_str).into_iter().filter(|text| !text.is_empty()));
+    Cell { detail: detail.join("\n"), ..Cell::text(text) }
+}
+
+/// A frame that only passes its time on has no row, if it is native or Python's importer, unless it calls one that
+/// does not. Dots stand for those left out.
 pub fn call_tree(report: &Report, limit: usize) -> Option<Table> {
     let (tree, whole) = (&report.samples.tree, report.samples.total_ns);
     let is_nameless = |branch: &Branch| branch.name.contains("+0x");
     let (mut rows, mut indents) = (Vec::new(), vec![0]);
-    for (place, branch) in tree.iter().enumerate() {
+    let stands_out = |place: usize| {
+        let branch = &tree[place];
         let passes_on = |next: &Branch| {
             next.depth > branch.depth
                 && (is_nameless(branch) || !is_nameless(next))
                 && branch.total_ns - next.total_ns < whole / SMALLEST_PART
         };
-        let is_shown = branch.total_ns >= whole / SMALLEST_PART
-            && ((branch.kind != "native" && !branch.name.contains("<frozen "))
-                || branch.name == "main"
-                || !tree.get(place + 1).is_some_and(passes_on));
+        (branch.kind != "native" && !branch.name.contains("<frozen "))
+            || branch.name == "main"
+            || !tree.get(place + 1).is_some_and(passes_on)
+    };
+    for (place, branch) in tree.iter().enumerate() {
+        let is_last_caller = || {
+            !is_nameless(branch)
+                && tree[place + 1].kind == "native"
+                && tree[place + 1].name != "main"
+                && stands_out(place + 1)
+        };
+        let is_shown = branch.total_ns >= whole / SMALLEST_PART && (stands_out(place) || is_last_caller());
         indents.truncate(branch.depth + 1);
-        rows.extend(is_shown.then_some((indents[branch.depth], branch)));
+        let follows_gap = indents[branch.depth] > 0 && indents[branch.depth] == indents[branch.depth - 1];
+        rows.extend(is_shown.then_some((indents[branch.depth], follows_gap, branch)));
         indents.push(indents[branch.depth] + usize::from(is_shown));
     }
-    Table::new("Call tree", &["self", "total", "share"], rows, limit, |(indent, branch)| {
-        let name = format!("{}{}", " ".repeat(indent.min(MAX_INDENT)), branch.name);
+    Table::new("Call tree", &["self", "total", "share"], rows, limit, |(indent, follows_gap, branch)| {
+        let name = format!(
+            "{}{}{}",
+            " ".repeat(indent.min(MAX_INDENT)),
+            if follows_gap { "… " } else { "" },
+            branch.name
+        );
         vec![
             Cell::text(name),
             Cell::duration(branch.self_ns),

@@ -60,7 +60,14 @@ impl Section {
                     if limit == usize::MAX { SAMPLED_ROWS } else { limit },
                 );
                 let [own, total] = [false, true].map(|by_total| cpu::functions(report, limit, by_total));
-                vec![own, total, tree, cpu::waits(report, limit, false), cpu::threads(report, limit)]
+                vec![
+                    cpu::python_functions(report, limit),
+                    own,
+                    total,
+                    tree,
+                    cpu::waits(report, limit, false),
+                    cpu::threads(report, limit),
+                ]
             }
             Section::Telemetry => vec![cpu::telemetry(report, limit)],
         };

@@ -47,6 +47,7 @@ fn brief_tables(report: &Report, rows: usize) -> Vec<String> {
         tables::ranges(report, rows).filter(|_| report.operators.count == 0 || report.ranges().count() > 1),
         tables::operators(report, rows),
         cpu_tables::launches(report, rows),
+        cpu_tables::python_functions(report, rows).filter(|_| report.devices.is_empty()),
         cpu_tables::functions(report, rows, false).filter(|_| report.devices.is_empty()),
         cpu_tables::waits(report, rows, true).filter(|_| report.devices.is_empty()),
     ]

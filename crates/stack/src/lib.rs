@@ -20,5 +20,5 @@ mod walker;
 
 pub use frame::{Frame, MAX_FRAMES};
 pub use memory::{Memory, PAGE_BYTES};
-pub use modules::{Loader, Module};
+pub use modules::{Loader, Module, Part};
 pub use walker::{Registers, Walk, Walker};

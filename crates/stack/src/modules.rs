@@ -1,5 +1,7 @@
 //! The loaded files, from the list that the dynamic loader keeps for debuggers. Reading it takes no lock.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
 use crate::Memory;
@@ -9,6 +11,7 @@ const MAX_MODULES: usize = 1 << 14;
 const MAX_CHAIN: u64 = 1 << 10;
 const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 const PT_LOAD: u32 = 1;
+const PT_DYNAMIC: u32 = 2;
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
@@ -37,17 +40,41 @@ pub struct Module {
     pub(crate) unwind_index: u64,
 }
 
+/// One of a module's program headers.
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub kind: u32,
+    pub flags: u32,
+    pub range: Range<u64>,
+}
+
 impl Loader {
-    pub(crate) fn find(&self, memory: &mut impl Memory, address: u64) -> Option<Module> {
-        let (mut link, mut nearest) = (memory.word(self.list, 8)?, Module::default());
-        for place in 0..MAX_MODULES {
-            let Some([bias, path, dynamic, next]) = memory.value::<[u64; 4]>(link, 0) else { break };
-            let start = if place == 0 { self.program } else { bias };
-            if (nearest.start + 1..=address).contains(&start) {
-                nearest = Module { start, bias, path, dynamic, ..Module::default() };
-            }
+    /// For another process, from where its dynamic loader and its program begin.
+    pub fn of(memory: &mut impl Memory, loader: u64, program: u64) -> Option<Loader> {
+        let module = Module { start: loader, bias: loader, ..Module::default() }.with_segments(memory)?;
+        Some(Loader { list: module.export(memory, b"_r_debug")?[0], program })
+    }
+
+    /// In the order in which symbols are looked up. They still need [`Module::with_segments`].
+    pub fn modules(self, memory: &mut impl Memory) -> impl Iterator<Item = Module> {
+        let mut link = memory.word(self.list, 8).unwrap_or(0);
+        (0..MAX_MODULES).map_while(move |place| {
+            let [bias, path, dynamic, next] = memory.value::<[u64; 4]>(link, 0)?;
             link = next;
-        }
+            Some(Module {
+                start: if place == 0 { self.program } else { bias },
+                bias,
+                path,
+                dynamic,
+                ..Module::default()
+            })
+        })
+    }
+
+    pub(crate) fn find(&self, memory: &mut impl Memory, address: u64) -> Option<Module> {
+        let below = self.modules(memory).filter(|module| module.start <= address);
+        let nearest =
+            below.reduce(|nearest, module| if module.start > nearest.start { module } else { nearest })?;
         nearest.with_segments(memory).filter(|module| module.holds(address))
     }
 }
@@ -58,19 +85,30 @@ impl Module {
         (self.start..self.end).contains(&address)
     }
 
-    fn with_segments(mut self, memory: &mut impl Memory) -> Option<Module> {
-        memory.value::<[u8; 4]>(self.start, 0).filter(|magic| ELF_MAGIC == *magic)?;
-        let table = self.start.wrapping_add(memory.word(self.start, 32)?);
-        for place in 0..u64::from(memory.value::<u16>(self.start, 56)?) {
-            let [kind, _, address, _, _, size, _] = memory.value::<[u64; 7]>(table, 56 * place)?;
-            let address = self.bias.wrapping_add(address);
-            match kind as u32 {
-                PT_LOAD => self.end = self.end.max(address.saturating_add(size)),
-                PT_GNU_EH_FRAME => self.unwind_index = address,
+    pub fn with_segments(mut self, memory: &mut impl Memory) -> Option<Module> {
+        for Part { kind, range, .. } in self.parts(memory)? {
+            match kind {
+                PT_LOAD => self.end = self.end.max(range.end),
+                PT_DYNAMIC => self.dynamic = range.start,
+                PT_GNU_EH_FRAME => self.unwind_index = range.start,
                 _ => {}
             }
         }
         Some(self)
+    }
+
+    pub fn parts(self, memory: &mut impl Memory) -> Option<impl Iterator<Item = Part>> {
+        memory.value::<[u8; 4]>(self.start, 0).filter(|magic| ELF_MAGIC == *magic)?;
+        let table = self.start.wrapping_add(memory.word(self.start, 32)?);
+        Some((0..u64::from(memory.value::<u16>(self.start, 56)?)).map_while(move |place| {
+            let [kind, _, address, _, _, size, _] = memory.value::<[u64; 7]>(table, 56 * place)?;
+            let start = self.bias.wrapping_add(address);
+            Some(Part {
+                kind: kind as u32,
+                flags: (kind >> 32) as u32,
+                range: start..start.saturating_add(size),
+            })
+        }))
     }
 
     fn table(&self, memory: &mut impl Memory, wanted: u64) -> Option<u64> {
@@ -81,7 +119,7 @@ impl Module {
     }
 
     /// The address and size of an export. `dlsym` would take the loader's lock.
-    pub(crate) fn export(&self, memory: &mut impl Memory, name: &[u8]) -> Option<[u64; 2]> {
+    pub fn export(&self, memory: &mut impl Memory, name: &[u8]) -> Option<[u64; 2]> {
         let [hashes, symbols, texts] = [DT_GNU_HASH, DT_SYMTAB, DT_STRTAB].map(|tag| self.table(memory, tag));
         let [buckets, first, filter, _] = memory.value::<[u32; 4]>(hashes?, 0)?.map(u64::from);
         let hash = name.iter().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add((*byte).into()));

@@ -8,7 +8,7 @@ use memmap2::Mmap;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use crate::{debug_file, demangle};
+use crate::{Home, debug_file, demangle};
 
 pub(crate) type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -40,11 +40,11 @@ pub struct Binary {
 }
 
 impl Binary {
-    pub fn open(path: &Path) -> Option<Binary> {
+    pub fn open(path: &Path, home: Option<&Home>) -> Option<Binary> {
         let file = debug_file::map(path)?;
         let elf = Elf::parse(&file[..]).ok()?;
         let has_lines = elf.has_debug_symbols();
-        let debug = (!has_lines).then(|| debug_file::find(path, &elf)).flatten();
+        let debug = (!has_lines).then(|| debug_file::find(path, home, &elf)).flatten();
         let lines =
             has_lines.then_some(path).or(debug.as_deref()).and_then(|path| addr2line::Loader::new(path).ok());
         let index = elf

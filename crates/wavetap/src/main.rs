@@ -1,6 +1,7 @@
 //! The command line.
 
 mod analyze;
+mod attach;
 mod check;
 mod cli;
 mod convert;
@@ -31,6 +32,8 @@ fn main() -> ExitCode {
         Command::RocprofSysRun(Box::new(rocprof_sys::Options::parse()))
     } else if shims::called_as(rocprof_sys::SAMPLE) {
         Command::RocprofSysSample(Box::new(rocprof_sys::Options::parse()))
+    } else if shims::called_as(rocprof_sys::ATTACH) {
+        Command::RocprofSysAttach(rocprof_sys::AttachOptions::parse())
     } else {
         rocpd::parse_if_called_as().map_or_else(Command::parse, |command| Command::Rocpd(Box::new(command)))
     };
@@ -38,6 +41,8 @@ fn main() -> ExitCode {
         Command::Check(options) => check::check(&options),
         Command::Run(options) => run::run(options),
         Command::Sample(options) => run::sample(options),
+        Command::Attach(options) => attach::attach(options),
+        Command::RocprofSysAttach(options) => rocprof_sys::attach(options),
         Command::RocprofSysRun(options) => rocprof_sys::run(*options, false),
         Command::RocprofSysSample(options) => rocprof_sys::run(*options, true),
         Command::Analyze(options) => reading::guarded(analyze::analyze, &options),

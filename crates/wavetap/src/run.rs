@@ -5,39 +5,55 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use wavetap_formats::{Destination, Routing, Style};
+use wavetap_formats::{Destination, Format, Routing, Style};
 use wavetap_record::{GpuMetric, Kinds, Output, Period, Recorder, Sampling, Settings, Telemetry, exit_as};
 
 use crate::cli::{self, Profile, Trace, usage_error};
 use crate::recording::{Plan, record_and_report};
 use crate::terminal::to_stderr;
 
+const SAMPLE_FREQUENCY: u32 = 1000;
 const COUNTERS: [&str; 4] = ["cycles", "instructions", "cache-misses", "branch-misses"];
 
 pub fn sample(mut options: cli::Run) -> Result<()> {
-    if *options.frequency.get_or_insert(1000) == 0 {
+    if options.recording.frequency == Some(0) {
         usage_error("sample needs a --frequency above zero");
-    } else if options.profile.is_empty() {
-        options.profile = vec![Profile::Cpu, Profile::Memory];
     }
+    options.recording.frequency.get_or_insert(SAMPLE_FREQUENCY);
+    look_closely(&mut options.recording);
     run(options)
 }
 
+/// The defaults of `sample`.
+pub fn look_closely(options: &mut cli::Recording) {
+    if options.profile.is_empty() {
+        options.profile = vec![Profile::Cpu, Profile::Memory];
+    }
+    options.frequency =
+        options.frequency.or((options.profile != [Profile::None]).then_some(SAMPLE_FREQUENCY));
+}
+
 /// Returns only if the program could not be started.
-pub fn run(options: cli::Run) -> Result<()> {
-    let formats = cli::formats(&options.format);
-    let mut recorder = Recorder::start(&settings(options))?;
-    let routing = Routing::One(Destination::beside(recorder.journal().unwrap_or(Path::new(""))));
-    to_stderr(&record_and_report(&mut recorder, &Plan::new(formats, Style::default(), routing)));
+pub fn run(cli::Run { recording, wait_children, command }: cli::Run) -> Result<()> {
+    let formats = cli::formats(&recording.format);
+    let mut recorder = Recorder::start(&Settings {
+        wait_for_children: wait_children,
+        ..settings(recording, split_if_quoted(command))
+    })?;
+    record_beside_journal(&mut recorder, formats);
     exit_as(recorder.wait_for_exit())
 }
 
-fn settings(options: cli::Run) -> Settings {
+pub fn record_beside_journal(recorder: &mut Recorder, formats: Vec<Format>) {
+    let routing = Routing::One(Destination::beside(recorder.journal().unwrap_or(Path::new(""))));
+    to_stderr(&record_and_report(recorder, &Plan::new(formats, Style::default(), routing)));
+}
+
+pub fn settings(options: cli::Recording, command: Vec<OsString>) -> Settings {
     if options.duration == Some(Duration::ZERO) {
         usage_error("--duration must be above zero");
     }
-    let (defaults, length) =
-        (Settings::new(split_if_quoted(options.command)), options.duration.unwrap_or(Duration::MAX));
+    let (defaults, length) = (Settings::new(command), options.duration.unwrap_or(Duration::MAX));
     let has = |profile| options.profile.contains(&profile) || options.profile.contains(&Profile::All);
     let is_off = options.profile.contains(&Profile::None);
     if is_off && options.profile.iter().any(|profile| *profile != Profile::None) {
@@ -59,7 +75,6 @@ fn settings(options: cli::Run) -> Settings {
         },
         periods: vec![Period { delay: options.delay.unwrap_or_default(), length, count: 1 }],
         lossy: options.lossy,
-        wait_for_children: options.wait_children,
         buffer_bytes: options.buffer_size.map_or(defaults.buffer_bytes, |kibibytes| kibibytes << 10),
         output: options.output.map_or(Output::NewFolder, Output::Folder),
         ..defaults

@@ -76,6 +76,7 @@ kinds! {
 
 impl Kinds {
     pub const NONE: Kinds = Kinds(0);
+    pub const ALL: Kinds = Kinds(u64::MAX);
     pub const PAGING: Kinds = Kinds::run(Kinds::PAGE_MIGRATIONS, Kinds::DRIVER_LOSSES);
     pub const HSA: Kinds = Kinds::run(Kinds::HSA_CORE, Kinds::HSA_FINALIZER);
     pub const LIBRARIES: Kinds = Kinds::run(Kinds::ROCDECODE, Kinds::OTHER_LIBRARIES);
@@ -92,6 +93,10 @@ impl Kinds {
 
     pub fn has(self, any_of: Kinds) -> bool {
         self.0 & any_of.0 != 0
+    }
+
+    pub const fn with(self, others: Kinds) -> Kinds {
+        Kinds(self.0 | others.0)
     }
 
     pub fn without(self, others: Kinds) -> Kinds {
@@ -113,7 +118,7 @@ impl BitOr for Kinds {
     type Output = Kinds;
 
     fn bitor(self, other: Kinds) -> Kinds {
-        Kinds(self.0 | other.0)
+        self.with(other)
     }
 }
 

@@ -4,6 +4,7 @@
 //! shared memory, sends it to the session's socket, and from there on only stores [`record`]s in it.
 //! Both sides come from one build, so this contract carries a version and no compatibility code.
 
+pub mod attach;
 pub mod calls;
 pub mod clock;
 mod kinds;
@@ -21,6 +22,6 @@ pub use segment::{CHUNK_BYTES, CHUNK_WORDS, Chunk, Header, IDENTITY_BYTES, MAX_C
 pub use session::*;
 
 /// Changes with every change to a layout in this crate.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// Sent in place of the version by a program that started its own collector, as it exits.
 pub const FAREWELL: u32 = u32::MAX;

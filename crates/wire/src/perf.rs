@@ -1,7 +1,13 @@
 //! `perf_event_open`, for events that any user may open on their own processes.
 
+use std::ffi::{c_int, c_void};
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use rustix::mm::{MapFlags, ProtFlags};
+
+/// The sampler's. It is ignored by default, so one that is late for an `exec` does no harm.
+pub const SIGNAL: c_int = libc::SIGURG;
 
 pub const HARDWARE: u32 = 0;
 pub const SOFTWARE: u32 = 1;
@@ -16,6 +22,10 @@ pub const INHERIT_THREAD: u64 = 1 << 35;
 /// The kernel's and the hypervisor's time. A signal raised there would interrupt system calls.
 const EXCLUDE_KERNEL: u64 = 1 << 5 | 1 << 6;
 const CLOSE_ON_EXEC: u64 = 8;
+const F_SETSIG: c_int = 10;
+const F_SETOWN_EX: c_int = 15;
+const F_OWNER_TID: u32 = 0;
+const PAGE_BYTES: usize = 4096;
 
 /// The first 96 bytes of `perf_event_attr`, which Linux has taken since 3.7.
 #[derive(Clone, Copy, Default)]
@@ -47,5 +57,39 @@ impl Event {
                 descriptor => Ok(OwnedFd::from_raw_fd(descriptor as i32)),
             }
         }
+    }
+}
+
+/// Sends a thread [`SIGNAL`] after each period of its time in user code. It holds no descriptor, since a mapping
+/// keeps the event alive.
+pub struct Alarm(pub *mut c_void);
+
+impl Alarm {
+    /// It may change `errno`.
+    pub fn start(tid: u32, period_ns: u64) -> io::Result<Alarm> {
+        let event = Event::cpu_time(period_ns).open(tid)?;
+        let (descriptor, owner) = (event.as_raw_fd(), [F_OWNER_TID, tid]);
+        // SAFETY: the descriptor is ours, the owner is an `f_owner_ex`, and the mapping is fresh.
+        unsafe {
+            let is_set = libc::fcntl(descriptor, F_SETSIG, SIGNAL) == 0
+                && libc::fcntl(descriptor, F_SETOWN_EX, owner.as_ptr()) == 0
+                && libc::fcntl(descriptor, libc::F_SETFL, libc::O_ASYNC) == 0;
+            is_set.then_some(()).ok_or_else(io::Error::last_os_error)?;
+            Ok(Alarm(rustix::mm::mmap(
+                std::ptr::null_mut(),
+                PAGE_BYTES,
+                ProtFlags::READ,
+                MapFlags::SHARED,
+                &event,
+                0,
+            )?))
+        }
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        // SAFETY: the page is this value's, and nothing reads it.
+        let _ = unsafe { rustix::mm::munmap(self.0, PAGE_BYTES) };
     }
 }

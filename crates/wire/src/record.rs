@@ -308,6 +308,9 @@ pub struct Dispatch {
     pub local_bytes: u32,
 }
 
+/// The tag of a sample that has no stack, and only the time that was left when its thread ended.
+pub const LAST_SAMPLE: u8 = 2;
+
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Sample {

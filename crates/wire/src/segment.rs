@@ -14,6 +14,8 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use crate::attach::Control;
+
 pub const CHUNK_BYTES: usize = 32 * 1024;
 pub const CHUNK_WORDS: usize = CHUNK_BYTES / 8 - 8;
 /// Each live thread holds a chunk. Pages are only paid for once touched, and the lowest free chunk goes first.
@@ -31,6 +33,7 @@ pub struct Header {
     backlog: AtomicU32,
     /// Set by the collector when it wants no more records.
     pub closed: AtomicU32,
+    pub control: Control,
 
     // The agent writes all that follows.
     /// Events dropped for want of room.
@@ -73,6 +76,7 @@ pub enum Trouble {
     NoClock = 2,
     SignalClaimed = 4,
     UnknownPython = 8,
+    Confined = 16,
 }
 
 #[repr(C)]

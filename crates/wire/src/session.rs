@@ -72,6 +72,17 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
+    /// The same for every attach with these settings, so that an agent can keep each one for good.
+    pub fn for_attaching(&self) -> Session<'static> {
+        let schedule = Schedule(vec![Windows { start: 0, length: u64::MAX, stride: u64::MAX, count: 1 }]);
+        Session { collector_pid: 0, adopted_pid: 0, schedule, variables: "", socket: "", ..*self }
+    }
+
+    #[inline(always)]
+    pub fn is_attached(&self) -> bool {
+        self.socket.is_empty()
+    }
+
     /// Gives `None` for text that another version wrote.
     pub fn parse(text: &'a str) -> Option<Self> {
         let mut fields = text.splitn(14, ';');

@@ -15,6 +15,8 @@
 enum { LAUNCH, MEMCPY, MALLOC, FREE, GRAPH_LAUNCH, GRAPH_DESTROY };
 typedef uint64_t Buffer[23];
 
+enum { FIRST_KERNEL = 701 };
+static const char *first_symbols[64];
 static Table hip, hsa;
 static _Atomic uint64_t last_kernel, last_dispatch;
 static __thread uint64_t busy_until;
@@ -47,7 +49,7 @@ static void hand_over(const char *name, Table *table) {
   if (!dlsym(RTLD_DEFAULT, "rocprofiler_configure") && !getenv("ROCP_TOOL_LIBRARIES")) return;
   int (*set_table)(const char *, uint64_t, uint64_t, Table **, uint64_t) = dlsym(RTLD_DEFAULT, "rocprofiler_set_api_table");
   if (!set_table) {
-    void *sdk = dlopen("librocprofiler-sdk.so.1", RTLD_NOW | RTLD_GLOBAL);
+    void *sdk = dlopen(getenv("ROCPROFILER_REGISTER_LIBRARY") ?: "librocprofiler-sdk.so.1", RTLD_NOW | RTLD_GLOBAL);
     if (!sdk) abort();
     set_table = dlsym(sdk, "rocprofiler_set_api_table");
   }
@@ -55,6 +57,7 @@ static void hand_over(const char *name, Table *table) {
 }
 
 void rocm_init(void) {
+  if (getenv("ROCP_TOOL_ATTACH")) dlopen("librocprofiler-sdk-attach.so", RTLD_NOW);
   if (!getenv("STANDIN_UNREGISTERED")) return hand_over("hip", &hip), hand_over("hsa", &hsa);
   char *tools = strdup(getenv("HSA_TOOLS_LIB") ?: "");
   for (char *tool = strtok(tools, " "); tool; tool = strtok(NULL, " ")) {
@@ -63,14 +66,27 @@ void rocm_init(void) {
   }
 }
 
-uint64_t rocm_load(const char *symbol) {
-  uint64_t id = ++last_kernel + 700;
+static void announce_kernel(uint64_t id, const char *symbol) {
   Buffer object = {88, id + 50, AGENT(GPU), 0, (uint64_t) "memory://1#offset=0x5000&size=64", 0x7000, 0x800, 0x7000, 2, 0x5000, 64};
   Buffer kernel = {88, id, id + 50, (uint64_t)symbol, 0x7100};
   AT(uint32_t, kernel, 40) = 24, AT(uint32_t, kernel, 44) = 16, AT(uint32_t, kernel, 48) = 100, AT(uint32_t, kernel, 52) = 12;
   AT(uint32_t, kernel, 56) = 32, AT(uint32_t, kernel, 60) = 40, AT(uint32_t, kernel, 64) = 8, AT(uint64_t, kernel, 80) = 0x7400;
   if (hsa.notify) hsa.notify(CODE_OBJECT, 1, 1, object, &(uint64_t){0}), hsa.notify(CODE_OBJECT, 2, 1, kernel, &(uint64_t){0});
-  return id;
+}
+
+uint64_t rocm_load(const char *symbol) {
+  uint64_t place = last_kernel++;
+  announce_kernel(FIRST_KERNEL + place, first_symbols[place % 64] = symbol);
+  return FIRST_KERNEL + place;
+}
+
+// The kernels that are loaded already are announced to the tool.
+int rocprofiler_register_attach(const char *variables, const char *tool) {
+  const char *name = variables + 4;
+  setenv("ROCP_TOOL_LIBRARIES", tool, 1), setenv(name, name + strlen(name) + 1, 1);
+  hand_over("hip", &hip), hand_over("hsa", &hsa);
+  for (uint64_t place = 0; place < last_kernel; place++) announce_kernel(FIRST_KERNEL + place, first_symbols[place]);
+  return 0;
 }
 
 static void dispatch(uint64_t kernel, unsigned work_items, unsigned stream, uint64_t duration) {

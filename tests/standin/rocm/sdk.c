@@ -39,7 +39,8 @@ static const Kind buffer_kinds[32] = {
 };
 
 static struct { uint64_t size; int (*initialize)(void *, void *); void (*finalize)(void *); void *data; } *tool;
-static Service callbacks[KINDS], buffered[KINDS];
+// Two contexts may each have some of a kind's operations.
+static Service callbacks[KINDS][2], buffered[KINDS];
 static _Atomic int started[8];
 static _Atomic uint64_t last_id;
 static __thread uint64_t open_call, thread_id;
@@ -76,7 +77,7 @@ static int subscribe(Service *service, Service wanted, int32_t *operations, size
 }
 
 int rocprofiler_configure_callback_tracing_service(uint64_t context, int kind, int32_t *operations, size_t count, void *callback, void *data) {
-  return subscribe(&callbacks[kind], (Service){context, 0, callback, data}, operations, count);
+  return subscribe(&callbacks[kind][callbacks[kind][0].context != 0], (Service){context, 0, callback, data}, operations, count);
 }
 
 int rocprofiler_configure_buffer_tracing_service(uint64_t context, int kind, int32_t *operations, size_t count, uint64_t id) {
@@ -135,18 +136,20 @@ static void deliver(void) {
 
 int rocprofiler_flush_buffer(uint64_t id) { return pthread_mutex_lock(&buffer.lock), deliver(), pthread_mutex_unlock(&buffer.lock); }
 
+static Service *service_of(int kind, int operation) { return &callbacks[kind][callbacks[kind][1].operations >> operation & 1]; }
+
 static void tell(int kind, int operation, int phase, void *payload, uint64_t *scratch, uint64_t id) {
-  Service *service = &callbacks[kind];
+  Service *service = service_of(kind, operation);
   service->callback((Record){service->context, thread(), id, 0, 0, kind, operation, phase, payload}, scratch, service->data);
 }
 
 static void notify(int kind, int operation, int phase, void *payload, uint64_t *scratch) {
-  if (wants(&callbacks[kind], operation)) tell(kind, operation, phase, payload, scratch, open_call);
+  if (wants(service_of(kind, operation), operation)) tell(kind, operation, phase, payload, scratch, open_call);
 }
 
 // As in the SDK, a call that nobody traces gets no id.
 static void call(Call *call, int phase) {
-  if (phase == 1 && wants(&callbacks[call->kind], call->operation)) call->outer = open_call, open_call = call->correlation = ++last_id;
+  if (phase == 1 && wants(service_of(call->kind, call->operation), call->operation)) call->outer = open_call, open_call = call->correlation = ++last_id;
   if (call->correlation) tell(call->kind, call->operation, phase, &call->payload, call->scratch, call->correlation);
   if (phase == 2 && call->correlation) open_call = call->outer;
 }
@@ -189,7 +192,8 @@ static void lock(void) { pthread_mutex_lock(&buffer.lock); }
 static void unlock(void) { pthread_mutex_unlock(&buffer.lock), thread_id = 0; }
 
 static void start_tool(void) {
-  void *(*configure)(uint32_t, const char *, uint32_t, void *) = dlsym(RTLD_DEFAULT, "rocprofiler_configure");
+  void *library = getenv("ROCP_TOOL_LIBRARIES") ? dlopen(getenv("ROCP_TOOL_LIBRARIES"), RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  void *(*configure)(uint32_t, const char *, uint32_t, void *) = dlsym(library ?: RTLD_DEFAULT, "rocprofiler_configure");
   uint64_t client[3] = {sizeof client};
   if (!configure || !(tool = configure(version(), "stand-in", 0, client))) return;
   configuring = 1, tool->initialize(NULL, tool->data), configuring = 0;

@@ -12,8 +12,8 @@ use super::activity;
 use super::layouts::{FLUSH_FORCED, SUCCESS};
 use super::tracer::{self, Tracer};
 use crate::os::KeepErrno;
-use crate::thread;
 use crate::writer::Writer;
+use crate::{link, thread};
 
 /// About 2,400 kernels. A busy program's buffer only comes back once full, so this bounds what `kill -9` takes.
 const BUFFER_BYTES: usize = 512 * 1024;
@@ -33,6 +33,11 @@ pub fn returned() -> u64 {
     RETURNED.load(Relaxed)
 }
 
+/// Those that CUPTI still had when it was finalised never come back.
+pub fn forget_lent() {
+    LENT.store(returned(), Relaxed);
+}
+
 pub fn all_returned() -> bool {
     returned() >= LENT.load(Relaxed)
 }
@@ -44,7 +49,7 @@ pub fn flush(tracer: &Tracer) {
 }
 
 pub fn flush_forced(tracer: &Tracer) {
-    let began = tracer.session.clock.now();
+    let began = link::session().map(|session| session.clock.now()).unwrap_or_default();
     // SAFETY: as in `flush`.
     unsafe { (tracer.cupti.flush)(FLUSH_FORCED) };
     thread::write(0, |writer| writer.insist(Head::new(Kind::Flushed, 0), &[began.0]));

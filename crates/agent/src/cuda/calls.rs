@@ -10,9 +10,9 @@ use wavetap_wire::{Kinds, calls};
 use super::layouts::{CALL_ENTER, CallData, SUCCESS, domain};
 use super::library::Cupti;
 use crate::os::c_bytes;
-use crate::stacks;
 use crate::thread::{self, OpenCall, Thread};
 use crate::writer::Text;
+use crate::{link, stacks};
 
 /// CUPTI 13.5 has under 1,000 ids in either domain.
 const MAX_CALLBACK_ID: u32 = 1536;
@@ -128,26 +128,35 @@ pub fn is_capturing() -> bool {
     OPEN_CAPTURES.load(Relaxed) != 0
 }
 
-pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) {
+pub fn forget_captures() {
+    OPEN_CAPTURES.store(0, Relaxed);
+}
+
+/// True at the end of the thread's outermost call.
+pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) -> bool {
     const STORED: u64 = 1;
     const OUTERMOST: u64 = 2;
 
     let list = if domain == domain::DRIVER { &table.driver } else { &table.runtime };
-    let Some(function) = list.get(id as usize).and_then(Option::as_ref) else { return };
+    let Some(function) = list.get(id as usize).and_then(Option::as_ref) else { return false };
     // SAFETY: CUPTI lends this word to its subscriber for the length of the call.
-    let Some(state) = (unsafe { call.scratch.as_mut() }) else { return };
+    let Some(state) = (unsafe { call.scratch.as_mut() }) else { return false };
     let correlation = u64::from(call.correlation);
 
     if call.site == CALL_ENTER {
         *state = 0;
         thread::with(1, |Thread { open_call, writer, stacks, .. }| {
+            let connection = link::state();
+            if open_call.connection != connection {
+                open_call.correlation = 0;
+            }
             // The driver call inside a runtime call is the same call again, unless only it is known to do work.
             let trivial = function.class == CallClass::Other;
             if open_call.correlation == correlation && (trivial || !open_call.trivial) {
                 return;
             }
             if open_call.correlation == 0 {
-                (*open_call, *state) = (OpenCall { correlation, trivial }, OUTERMOST);
+                (*open_call, *state) = (OpenCall { correlation, trivial, connection }, OUTERMOST);
             }
             let work = match function.role {
                 Role::RunsKernel if !is_capturing() => EXPECTS_WORK,
@@ -179,4 +188,5 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) {
             }
         });
     }
+    call.site != CALL_ENTER && *state & OUTERMOST != 0
 }

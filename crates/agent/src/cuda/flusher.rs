@@ -1,16 +1,19 @@
 //! What the flushing thread does to CUPTI.
 
+use wavetap_wire::Session;
+
 use super::buffers;
 use super::tracer::Tracer;
 use crate::flusher::{CUDA, Vendor};
-use crate::thread;
+use crate::{attach, thread};
 
-pub fn start(tracer: &'static Tracer) -> Result<(), String> {
+pub fn start(tracer: &'static Tracer, session: &'static Session) -> Result<(), String> {
     extern "C" fn at_exit() {
+        attach::note_exit();
         CUDA.finish();
     }
 
-    CUDA.start(tracer, tracer.session)?;
+    CUDA.start(tracer, session)?;
     // SAFETY: the handler stays loaded.
     unsafe { libc::atexit(at_exit) };
     Ok(())

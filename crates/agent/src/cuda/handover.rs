@@ -22,6 +22,11 @@ pub fn program_uses_cupti() -> bool {
     PROGRAM_USES_CUPTI.load(Relaxed)
 }
 
+/// The program's profiler may have ended since, and CUPTI refuses us if it has not.
+pub fn forget() {
+    PROGRAM_USES_CUPTI.store(false, Relaxed);
+}
+
 pub fn announce() {
     let torch = Library::already_loaded("libtorch_cpu.so").is_some();
     tell(Notice::GpuHandedOver, if torch { "torch.profiler" } else { "the program's own profiler" });
@@ -55,3 +60,13 @@ client_entry!(cuptiSubscribe = c"cuptiSubscribe"(subscriber, callback, data));
 client_entry!(cuptiSubscribe_v2 = c"cuptiSubscribe_v2"(subscriber, callback, data, options));
 client_entry!(cuptiActivityRegisterCallbacks = c"cuptiActivityRegisterCallbacks"(requested, completed));
 client_entry!(cuptiActivityEnable = c"cuptiActivityEnable"(kind));
+
+/// In the order of `attach::HOOKED`.
+pub fn client_entries() -> [*const c_void; 4] {
+    [
+        cuptiSubscribe as _,
+        cuptiSubscribe_v2 as _,
+        cuptiActivityRegisterCallbacks as _,
+        cuptiActivityEnable as _,
+    ]
+}

@@ -19,6 +19,7 @@ pub type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize
 
 macro_rules! functions {
     ($($field:ident = $symbol:literal ($($argument:ty),*);)*) => {
+        #[derive(Clone, Copy)]
         pub struct Cupti {
             $(pub $field: unsafe extern "C" fn($($argument),*) -> Status,)*
         }
@@ -41,6 +42,7 @@ functions! {
     register_buffers = c"cuptiActivityRegisterCallbacks"(BufferRequested, BufferCompleted);
     set_attribute = c"cuptiActivitySetAttribute"(u32, *mut usize, *mut c_void);
     enable = c"cuptiActivityEnable"(u32);
+    enable_and_dump = c"cuptiActivityEnableAndDump"(u32);
     disable = c"cuptiActivityDisable"(u32);
     configure_unified_memory = c"cuptiActivityConfigureUnifiedMemoryCounter"(*const UnifiedMemoryConfig, u32);
     flush = c"cuptiActivityFlushAll"(u32);
@@ -82,6 +84,14 @@ impl Cupti {
     }
 }
 
+pub fn driver() -> Option<Library> {
+    Library::already_loaded("libcuda.so.1")
+}
+
+pub fn chosen_by_program() -> Option<PathBuf> {
+    variable_path(c"WAVETAP_CUPTI")
+}
+
 /// The copy that the program loaded, or else the one that we did.
 pub fn loaded_cupti() -> Option<Library> {
     let ours = OPENED_BY_US.try_lock().ok().and_then(|ours| *ours);
@@ -89,13 +99,13 @@ pub fn loaded_cupti() -> Option<Library> {
 }
 
 /// The copies of CUPTI that can be opened, best first. Each is opened only when its turn comes.
-pub fn candidates() -> Box<dyn Iterator<Item = Cupti>> {
+pub fn candidates(chosen: Option<PathBuf>) -> Box<dyn Iterator<Item = Cupti>> {
     let bind = |path: PathBuf| {
         let library = Library::open(&path).ok()?;
         *OPENED_BY_US.lock().ok()? = Some(library);
         Cupti::bind(library)
     };
-    if let Some(chosen) = variable_path(c"WAVETAP_CUPTI") {
+    if let Some(chosen) = chosen {
         return Box::new(bind(chosen).into_iter());
     }
     if let Some(loaded) = loaded_cupti() {

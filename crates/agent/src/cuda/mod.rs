@@ -8,6 +8,7 @@ mod buffers;
 mod calls;
 mod flusher;
 mod handover;
+mod late;
 mod layouts;
 mod library;
 mod modules;
@@ -17,6 +18,8 @@ use std::ffi::c_int;
 
 use wavetap_wire::record::Notice;
 
+pub use self::handover::client_entries;
+pub use self::late::{Late, detach};
 use crate::link;
 use crate::notice::tell;
 use crate::os::KeepErrno;
@@ -25,9 +28,11 @@ use crate::os::KeepErrno;
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
     let _errno = KeepErrno::new();
-    if let Some(session) = link::session().filter(|session| session.kinds.needs_cuda())
+    if let Some(session) =
+        link::session().filter(|session| session.kinds.needs_cuda() && !session.is_attached())
+        && tracer::get().is_none()
         && link::segment().is_some()
-        && let Err(reason) = tracer::start(session)
+        && let Err(reason) = tracer::start(session, library::chosen_by_program())
     {
         tell(Notice::GpuUnavailable, &reason);
     }

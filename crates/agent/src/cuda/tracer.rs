@@ -1,10 +1,12 @@
 //! Subscribes to CUPTI and switches tracing on and off.
 
 use std::ffi::{CStr, c_void};
+use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::time::Duration;
 
 use wavetap_wire::record::Notice;
 use wavetap_wire::{Kinds, Session};
@@ -14,17 +16,26 @@ use super::layouts::{self, ResourceData, StateData, UnifiedMemoryConfig, domain,
 use super::library::{self, Cupti};
 use super::{buffers, flusher, handover, modules};
 use crate::flusher::CUDA;
-use crate::library::Library;
+use crate::kept::Kept;
 use crate::notice::tell;
-use crate::os::{self, KeepErrno, as_function, c_bytes};
+use crate::os::{KeepErrno, as_function, c_bytes};
+use crate::{attach, link};
 
 const HARMLESS_CALL: &CStr = c"cuCtxGetCurrent";
 
+/// In place of a callback id: the next call of the program's is to finalise CUPTI, or one is doing so.
+const ANY_CALL: u32 = u32::MAX;
+const FINALIZING: u32 = u32::MAX - 1;
+/// How long a detach waits for such a call, in milliseconds.
+const IDLE_LIMIT: u32 = 1000;
+/// CUDA 12.6. Before it, starting CUPTI again after finalising it crashed programs with graphs.
+const SAFE_TO_FINALIZE: u32 = 24;
+
 pub struct Tracer {
     pub cupti: Cupti,
-    pub session: &'static Session<'static>,
-    pub calls: CallTable,
-    subscriber: usize,
+    calls: Kept<Kinds, CallTable>,
+    subscriber: AtomicUsize,
+    is_subscribed: AtomicBool,
     /// Found at the start, since the thread that later waits for us may hold the loader's lock.
     harmless_call: Option<unsafe extern "C" fn(*mut usize) -> u32>,
     paging_configured: AtomicBool,
@@ -39,50 +50,48 @@ pub fn get() -> Option<&'static Tracer> {
     TRACER.get()
 }
 
-/// On failure, gives a sentence with the cause and the remedy.
-pub fn start(session: &'static Session<'static>) -> Result<(), String> {
-    if get().is_some() {
-        return Ok(());
-    }
+/// `chosen` is the one copy of CUPTI to try. On failure, gives a sentence with the cause and the remedy.
+pub fn start(session: &'static Session<'static>, chosen: Option<PathBuf>) -> Result<(), String> {
     if handover::program_uses_cupti() {
         handover::announce();
         return Ok(());
     }
-    let (cupti, subscriber) = subscribe()?;
-    let calls = CallTable::new(&cupti, session.kinds);
-    // SAFETY: the field has the function's type in `cuda.h`.
-    let harmless_call = unsafe {
-        Library::already_loaded("libcuda.so.1").and_then(|driver| as_function(driver.symbol(HARMLESS_CALL)))
+    let tracer = match get() {
+        Some(tracer) if tracer.is_subscribed.load(Relaxed) => tracer,
+        known => {
+            let (cupti, subscriber) = match known {
+                Some(tracer) => subscribe([tracer.cupti].into_iter(), None)?,
+                None => subscribe(library::candidates(chosen.clone()), chosen)?,
+            };
+            let tracer = TRACER.get_or_init(|| Tracer::new(cupti));
+            tracer.subscriber.store(subscriber, Relaxed);
+            tracer.is_subscribed.store(true, Relaxed);
+            tracer
+        }
     };
-    let (paging_configured, tracing, finalize_in) = Default::default();
-    let tracer = TRACER.get_or_init(|| Tracer {
-        cupti,
-        session,
-        calls,
-        subscriber,
-        harmless_call,
-        paging_configured,
-        tracing,
-        finalize_in,
-    });
-    tracer
-        .prepare()
-        .map_err(|error| format!("GPU work was not recorded: {} gave {error}.", tracer.cupti.path()))?;
-    flusher::start(tracer)?;
+    tracer.calls.choose(session.kinds, |kinds| Some(CallTable::new(&tracer.cupti, *kinds)));
+    tracer.prepare(session).map_err(|error| {
+        tracer.unsubscribe();
+        format!("GPU work was not recorded: {} gave {error}.", tracer.cupti.path())
+    })?;
+    flusher::start(tracer, session)?;
     tell(Notice::GpuTracing, &format!("CUPTI API {} ({})", tracer.cupti.api_version(), tracer.cupti.path()));
     Ok(())
 }
 
-fn subscribe() -> Result<(Cupti, usize), String> {
-    let mut failure = match os::variable(c"WAVETAP_CUPTI").filter(|path| !path.is_empty()) {
+fn subscribe(
+    candidates: impl Iterator<Item = Cupti>,
+    chosen: Option<PathBuf>,
+) -> Result<(Cupti, usize), String> {
+    let mut failure = match chosen {
         Some(path) => {
-            format!("WAVETAP_CUPTI names {}, which is not CUPTI 12 or 13", String::from_utf8_lossy(path))
+            format!("WAVETAP_CUPTI names {}, which is not CUPTI 12 or 13", path.display())
         }
         None => "libcupti.so.13 or .12 was not found. Install it with the CUDA toolkit or `pip install \
             nvidia-cuda-cupti`, and if need be set WAVETAP_CUPTI to its path"
             .into(),
     };
-    for cupti in library::candidates() {
+    for cupti in candidates {
         let mut subscriber = 0;
         // SAFETY: the callback has CUPTI's signature, and stays loaded.
         let status = unsafe { (cupti.subscribe)(&mut subscriber, on_callback, null_mut()) };
@@ -102,19 +111,44 @@ fn subscribe() -> Result<(Cupti, usize), String> {
 }
 
 impl Tracer {
-    fn prepare(&self) -> Result<(), String> {
+    fn new(cupti: Cupti) -> Tracer {
+        // SAFETY: the field has the function's type in `cuda.h`.
+        let harmless_call =
+            unsafe { library::driver().and_then(|driver| as_function(driver.symbol(HARMLESS_CALL))) };
+        let (subscriber, is_subscribed, paging_configured, tracing, finalize_in) = Default::default();
+        Tracer {
+            cupti,
+            calls: Kept::new(),
+            subscriber,
+            is_subscribed,
+            harmless_call,
+            paging_configured,
+            tracing,
+            finalize_in,
+        }
+    }
+
+    fn prepare(&self, session: &Session) -> Result<(), String> {
+        buffers::forget_lent();
+        calls::forget_captures();
+        // The devices of a program that is running have been announced already.
+        let enable = if session.is_attached() { self.cupti.enable_and_dump } else { self.cupti.enable };
         self.promise_zeroed_buffers(true);
         // SAFETY: the callbacks have CUPTI's signatures, and stay loaded.
         unsafe {
             self.cupti.check((self.cupti.register_buffers)(buffers::on_requested, buffers::on_completed))?;
-            self.cupti.check((self.cupti.enable)(kind::DEVICE))?;
+            self.cupti.check(enable(kind::DEVICE))?;
         }
         self.set_callback(domain::RESOURCE, layouts::INIT_FINISHED, true);
-        self.set_callback(domain::RESOURCE, layouts::MODULE_LOADED, self.session.kinds.has(Kinds::KERNELS));
+        self.set_callback(domain::RESOURCE, layouts::MODULE_LOADED, session.kinds.has(Kinds::KERNELS));
         self.set_callback(domain::STATE, layouts::FATAL_ERROR, true);
         self.set_callback(domain::STATE, layouts::ERROR, true);
         // A graph capture may begin before the recorded window does.
-        self.calls.capture_calls().for_each(|(domain, id)| self.set_callback(domain, id, true));
+        self.calls
+            .current()
+            .into_iter()
+            .flat_map(CallTable::capture_calls)
+            .for_each(|(domain, id)| self.set_callback(domain, id, true));
         Ok(())
     }
 
@@ -126,7 +160,7 @@ impl Tracer {
 
     fn set_callback(&self, domain: u32, id: u32, on: bool) {
         // SAFETY: the subscriber is ours. An id that this CUPTI lacks gives an error and nothing else.
-        unsafe { (self.cupti.enable_callback)(on.into(), self.subscriber, domain, id) };
+        unsafe { (self.cupti.enable_callback)(on.into(), self.subscriber.load(Relaxed), domain, id) };
     }
 
     fn set_activity(&self, kind: u32, what: &str, on: bool) {
@@ -142,9 +176,12 @@ impl Tracer {
         if self.tracing.swap(on, Relaxed) == on {
             return;
         }
-        let set_calls =
-            || self.calls.traced_calls().for_each(|(domain, id)| self.set_callback(domain, id, on));
-        if !on {
+        let set_calls = || {
+            let calls = self.calls.current().into_iter().flat_map(CallTable::traced_calls);
+            calls.for_each(|(domain, id)| self.set_callback(domain, id, on));
+        };
+        // A detach needs one more call, to finalise in.
+        if !on && !link::is_attached() {
             set_calls();
         }
         let activities = [
@@ -154,7 +191,7 @@ impl Tracer {
             (Kinds::COPIES, kind::MEMSET, "Memsets"),
             (Kinds::ALLOCATIONS, kind::MEMORY, "Allocations"),
         ];
-        for (_, kind, what) in activities.into_iter().filter(|(wanted, ..)| self.session.kinds.has(*wanted)) {
+        for (_, kind, what) in activities.into_iter().filter(|(wanted, ..)| link::kinds().has(*wanted)) {
             self.set_activity(kind, what, on);
         }
         if on {
@@ -168,7 +205,7 @@ impl Tracer {
             .map(|kind| (Kinds::PAGE_MIGRATIONS, kind));
         let faults = [unified::CPU_FAULT, unified::GPU_FAULT].map(|kind| (Kinds::PAGE_FAULTS, kind));
         let config: Vec<_> = (migrations.into_iter().chain(faults))
-            .filter(|(wanted, _)| self.session.kinds.has(*wanted))
+            .filter(|(wanted, _)| link::kinds().has(*wanted))
             .map(|(_, kind)| UnifiedMemoryConfig { scope: unified::ALL_DEVICES, kind, device: 0, enable: 1 })
             .collect();
         if config.is_empty() {
@@ -198,15 +235,43 @@ impl Tracer {
     pub fn reset(&self) {
         self.promise_zeroed_buffers(false);
         // Finalising synchronises every context, which would spoil a capture.
-        if calls::is_capturing() || self.finalize().is_none() {
-            // SAFETY: the subscriber is ours, and is not used again.
-            unsafe { (self.cupti.unsubscribe)(self.subscriber) };
+        let is_finalized = if handover::program_uses_cupti() {
+            !calls::is_capturing() && self.finalize().is_some()
+        } else {
+            self.cupti.api_version() >= SAFE_TO_FINALIZE && self.finalize_in_program()
+        };
+        if is_finalized { self.is_subscribed.store(false, Relaxed) } else { self.unsubscribe() }
+    }
+
+    fn unsubscribe(&self) {
+        self.is_subscribed.store(false, Relaxed);
+        // SAFETY: the subscriber is ours, and is not used again.
+        unsafe { (self.cupti.unsubscribe)(self.subscriber.load(Relaxed)) };
+    }
+
+    /// At a detach the program is running, so it is safest for one of its own threads to do it, between two calls.
+    fn finalize_in_program(&self) -> bool {
+        self.finalize_in.store(ANY_CALL, SeqCst);
+        for waited in 0.. {
+            let gives_up = waited >= IDLE_LIMIT || attach::is_exiting();
+            if gives_up && self.finalize_in.compare_exchange(ANY_CALL, 0, SeqCst, SeqCst).is_ok() {
+                tell(
+                    Notice::Remark,
+                    "CUPTI was switched off and not finalised, since no CUDA call came in time.",
+                );
+                return false;
+            } else if self.finalize_in.load(SeqCst) == 0 {
+                break;
+            }
+            link::nap(Duration::from_millis(1));
         }
+        true
     }
 
     /// That is only safe in the exit callback of a CUDA call, so this makes a harmless one.
     fn finalize(&self) -> Option<()> {
-        let (id, harmless_call) = (self.calls.driver_id(HARMLESS_CALL.to_bytes())?, self.harmless_call?);
+        let (id, harmless_call) =
+            (self.calls.current()?.driver_id(HARMLESS_CALL.to_bytes())?, self.harmless_call?);
         self.finalize_in.store(id, Relaxed);
         self.set_callback(domain::DRIVER, id, true);
         // SAFETY: it only stores a handle.
@@ -215,8 +280,19 @@ impl Tracer {
     }
 
     fn on_call(&self, domain: u32, id: u32, call: &layouts::CallData) {
-        if domain != domain::DRIVER || self.finalize_in.load(Relaxed) != id {
-            calls::on_call(&self.calls, domain, id, call);
+        let finalize_in = self.finalize_in.load(Relaxed);
+        if domain != domain::DRIVER || finalize_in != id {
+            let is_over = self.calls.current().is_some_and(|table| calls::on_call(table, domain, id, call));
+            if finalize_in == ANY_CALL
+                && is_over
+                && !calls::is_capturing()
+                && self.finalize_in.compare_exchange(ANY_CALL, FINALIZING, SeqCst, SeqCst).is_ok()
+            {
+                let _errno = KeepErrno::new();
+                // SAFETY: this is an exit callback, and all our buffers are back.
+                unsafe { (self.cupti.finalize)() };
+                self.finalize_in.store(0, SeqCst);
+            }
         } else if call.site != layouts::CALL_ENTER && CUDA.is_this_thread() {
             self.finalize_in.store(0, Relaxed);
             // SAFETY: this is an exit callback, and all our buffers are back.

@@ -78,7 +78,8 @@ impl Message for *const Attributes {
             match form {
                 1 => message.cast::<c_char>().with_text(job),
                 2 => message.cast::<wchar_t>().with_text(job),
-                3 if !message.is_null() => job((*message.cast::<Registered>()).text),
+                3 if message.is_null() => job(Text::new(b"(named before the attach)")),
+                3 => job((*message.cast::<Registered>()).text),
                 _ => job(Text::new(b"")),
             }
         }
@@ -151,6 +152,23 @@ unsafe extern "C" fn create_domain<M: Message>(name: M) -> &'static Registered {
 unsafe extern "C" fn InitializeInjectionNvtx2(
     export_table: unsafe extern "C" fn(u32) -> *const Callbacks,
 ) -> c_int {
+    let is_wanted = crate::link::session().is_some_and(|session| session.kinds.has(Kinds::MARKERS));
+    // SAFETY: NVTX's contract.
+    (is_wanted && unsafe { fill(export_table(CALLBACKS_TABLE), |variable, handler| *variable = handler) })
+        .into()
+}
+
+/// For a library that has set itself up with no tool.
+///
+/// # Safety
+/// `globals` must point to its `nvtxGlobals_t`, whose second word begins its callbacks.
+pub unsafe fn fill_late(globals: *const u64, set: impl FnMut(*mut *const c_void, *const c_void)) {
+    // SAFETY: the caller's promise.
+    unsafe { fill(globals.add(1).cast(), set) };
+}
+
+/// Calls `set` with each variable of the library's, and our handler for it.
+unsafe fn fill(callbacks: *const Callbacks, mut set: impl FnMut(*mut *const c_void, *const c_void)) -> bool {
     type Ascii = *const c_char;
     type Wide = *const wchar_t;
     type Extended = *const Attributes;
@@ -183,14 +201,10 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
         (13, create_domain::<Wide> as _),
     ];
 
-    if !crate::link::session().is_some_and(|session| session.kinds.has(Kinds::MARKERS)) {
-        return 0;
-    }
     // SAFETY: NVTX's contract: a table has a pointer to each handler's variable, for ids up to its size.
     unsafe {
-        let Some(module_table) = export_table(CALLBACKS_TABLE).as_ref().and_then(|table| table.module_table)
-        else {
-            return 0;
+        let Some(module_table) = callbacks.as_ref().and_then(|table| table.module_table) else {
+            return false;
         };
         for (module, handlers) in [(CORE_MODULE, &core[..]), (DOMAIN_MODULE, &domains[..])] {
             let (mut table, mut size) = (std::ptr::null(), 0);
@@ -199,10 +213,10 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
             }
             for &(id, handler) in handlers.iter().filter(|(id, _)| *id <= size as usize) {
                 if let Some(variable) = (*table.add(id)).as_mut() {
-                    *variable = handler;
+                    set(variable, handler);
                 }
             }
         }
     }
-    1
+    true
 }

@@ -10,7 +10,7 @@ use super::activity::{self, Shape};
 use super::layouts::{RecordHeader, TRACING_CATEGORY};
 use super::{flusher, modules, tracer};
 use crate::os::KeepErrno;
-use crate::thread;
+use crate::{link, thread};
 
 /// Dispatches and copies.
 static ENQUEUED: AtomicU64 = AtomicU64::new(0);
@@ -24,6 +24,11 @@ pub fn note_enqueued() {
 
 pub fn any_enqueued() -> bool {
     ENQUEUED.load(Relaxed) > 0
+}
+
+/// Work that was under way at a detach is never reported.
+pub fn forget_enqueued() {
+    ENQUEUED.store(reported() + DROPPED.load(Relaxed), Relaxed);
 }
 
 pub fn reported() -> u64 {
@@ -46,12 +51,15 @@ pub unsafe extern "C" fn on_records(
     let Some(tracer) = tracer::get().filter(|_| flusher::has_begun()) else { return };
     // SAFETY: the SDK passes that many pointers, each null or to a header, which last through the callback.
     let headers = (0..count).filter_map(|index| unsafe { headers.add(index).read().as_ref() });
-    let mut work = 0;
+    let (mut work, kinds) = (0, link::kinds());
     modules::with_symbols(|symbols| {
         thread::write(count as u64, |writer| {
             writer.renew_stamp();
             for header in headers.filter(|header| header.category == TRACING_CATEGORY) {
-                if let Some(&kind @ (.., shape)) = tracer.shapes.iter().find(|known| known.0 == header.kind) {
+                let is_it = |((kind, ..), wanted_by): &&((u32, _, _), _)| {
+                    *kind == header.kind && kinds.has(*wanted_by)
+                };
+                if let Some(&(kind @ (.., shape), _)) = tracer.shapes.iter().find(is_it) {
                     work += u64::from(matches!(shape, Shape::Dispatch | Shape::Copy));
                     // SAFETY: the payload is a record of its header's kind.
                     unsafe { activity::store(tracer, writer, symbols, kind, header.payload) };

@@ -12,9 +12,9 @@ use super::library::{Sdk, operation_name};
 use super::{buffers, flusher, tracer};
 use crate::openmp;
 use crate::os::KeepErrno;
-use crate::stacks;
 use crate::thread::{self, Destination, Thread};
 use crate::writer::Text;
+use crate::{link, stacks};
 
 /// HIP has about 550.
 const MAX_OPERATIONS: i32 = 2048;
@@ -48,8 +48,8 @@ struct Function {
     name: Text<'static>,
     class: CallClass,
     role: Role,
-    /// Otherwise it is only watched for its role.
-    stored: bool,
+    /// With none of these, it is only watched for its role.
+    wanted_by: Kinds,
 }
 
 /// One API's functions that we subscribe to, by operation.
@@ -68,27 +68,30 @@ impl CallTable {
         }
         let mut functions: Vec<_> = (0..MAX_OPERATIONS)
             .map(|operation| {
-                describe(api, operation_name(sdk.callback_operation_name, kind, operation)?, kinds)
+                describe(api, wanted_by, operation_name(sdk.callback_operation_name, kind, operation)?, kinds)
             })
             .collect();
         functions.truncate(functions.iter().rposition(Option::is_some)? + 1);
         Some(CallTable { api, name: Text::new(name.as_bytes()), functions })
     }
 
-    pub fn operations(&self) -> Vec<i32> {
-        (0..).zip(&self.functions).filter_map(|(operation, function)| function.and(Some(operation))).collect()
+    /// Those for whose kinds `is_chosen` holds. One with a role goes with the kernels.
+    pub fn operations(&self, is_chosen: impl Fn(Kinds) -> bool) -> Vec<i32> {
+        let kinds = |function: Function| {
+            if function.role == Role::Plain { function.wanted_by } else { Kinds::KERNELS }
+        };
+        (0..)
+            .zip(&self.functions)
+            .filter_map(|(operation, function)| is_chosen(kinds((*function)?)).then_some(operation))
+            .collect()
     }
 }
 
-fn describe(api: Api, name: &'static str, kinds: Kinds) -> Option<Function> {
-    let mut function = Function {
-        name: Text::new(name.as_bytes()),
-        class: CallClass::Other,
-        role: Role::Plain,
-        stored: true,
-    };
+fn describe(api: Api, wanted_by: Kinds, name: &'static str, kinds: Kinds) -> Option<Function> {
+    let mut function =
+        Function { name: Text::new(name.as_bytes()), class: CallClass::Other, role: Role::Plain, wanted_by };
     if api == Api::OpenMp {
-        function.stored = kinds.has(openmp::kinds_of(name));
+        function.wanted_by = openmp::kinds_of(name);
     } else if api == Api::HipRuntime {
         // The suffix marks the variant for a stream for each thread.
         let action = name.trim_start_matches("hip").trim_end_matches("_spt");
@@ -101,10 +104,10 @@ fn describe(api: Api, name: &'static str, kinds: Kinds) -> Option<Function> {
         };
         let wanted_by =
             if function.class == CallClass::Other { Kinds::HIP_TRIVIAL_CALLS } else { Kinds::HIP_CALLS };
-        function.stored = kinds.has(wanted_by | also_wanted_by);
+        function.wanted_by = wanted_by | also_wanted_by;
         function.role = if kinds.has(Kinds::KERNELS | Kinds::COPIES) { role } else { Role::Plain };
     }
-    (function.stored || function.role != Role::Plain).then_some(function)
+    (kinds.has(function.wanted_by) || function.role != Role::Plain).then_some(function)
 }
 
 /// Travels through the SDK as a piece of work's external correlation id. Each number wraps at its width.
@@ -160,7 +163,8 @@ pub unsafe extern "C" fn on_call(callback: Callback, stored: *mut u64, table: *c
 
     if callback.phase != EXIT {
         *stored = 0;
-        thread::with(function.stored.into(), |Thread { destination, writer, stacks, .. }| {
+        let is_wanted = link::kinds().has(function.wanted_by);
+        thread::with(is_wanted.into(), |Thread { destination, writer, stacks, .. }| {
             if function.role != Role::Plain {
                 (destination.graph, destination.next_node) =
                     (follow_graph(function.role, arguments().first), 0);
@@ -170,7 +174,7 @@ pub unsafe extern "C" fn on_call(callback: Callback, stored: *mut u64, table: *c
                 function.class,
                 if callback.phase == ENTER { AMD } else { AMD | INSTANT },
             );
-            if function.stored && writer.ready() {
+            if is_wanted && writer.ready() {
                 stacks::store_for_call(stacks, writer, function.class);
                 if table.api == Api::Library {
                     writer.put_named(Head::new(Kind::Library, 0), table.name, &[]);
@@ -233,12 +237,14 @@ pub unsafe extern "C" fn on_enqueue(
         tracer::get().into_iter().for_each(flusher::begin_in_this_process);
     }
     let is_work = matches!(kind, request::DISPATCH | request::COPY);
-    if is_work {
+    let is_expected =
+        is_work && link::kinds().has(if kind == request::COPY { Kinds::COPIES } else { Kinds::KERNELS });
+    if is_expected {
         buffers::note_enqueued();
     }
     let ticket = thread::with(0, |Thread { destination, writer, .. }| {
         if writer.ready() {
-            let small = if is_work { AMD | EXPECTS_WORK } else { AMD };
+            let small = if is_expected { AMD | EXPECTS_WORK } else { AMD };
             if destination.open_calls == 0 {
                 writer.renew_stamp();
             }

@@ -36,10 +36,16 @@ pub fn has_begun() -> bool {
 #[cold]
 pub fn begin_in_this_process(tracer: &'static Tracer) {
     let _errno = KeepErrno::new();
-    let wanted = link::segment().is_some() && tracer.session.kinds.needs_rocm();
-    if BEGUN_IN.swap(link::state(), Relaxed) != link::state() && wanted {
+    let wanted = link::segment().and(link::session()).filter(|session| session.kinds.needs_rocm());
+    if BEGUN_IN.swap(link::state(), Relaxed) != link::state()
+        && let Some(session) = wanted
+    {
         tracer.agents.describe();
-        match ROCM.start(tracer, tracer.session) {
+        if session.is_attached() {
+            buffers::forget_enqueued();
+            modules::tell_again();
+        }
+        match ROCM.start(tracer, session) {
             Ok(()) => tell(Notice::GpuTracing, &tracer.sdk.describe()),
             Err(reason) => tell(Notice::GpuWarning, &reason),
         }
@@ -48,9 +54,12 @@ pub fn begin_in_this_process(tracer: &'static Tracer) {
 
 /// The program's next launch must be traced, so this does not wait for the flushing thread.
 pub fn resume() {
-    if let Some(tracer) = tracer::get().filter(|tracer| tracer.session.kinds.needs_rocm()) {
+    if let (Some(tracer), Some(session)) =
+        (tracer::get(), link::session().filter(|session| session.kinds.needs_rocm()))
+        && link::is_wanted()
+    {
         let _errno = KeepErrno::new();
-        tracer.follow(is_near_window(tracer.session));
+        tracer.follow(is_near_window(session));
     }
 }
 
@@ -75,14 +84,16 @@ fn with_switch(job: impl FnOnce(&mut Switch)) {
 
 impl Tracer {
     fn set(&self, switch: &mut Switch, to: Switch) {
-        // SAFETY: the context is ours, and the SDK has not ended.
-        unsafe {
-            match (*switch, to) {
-                (Switch::Ended, _) => return,
-                (Switch::Off, Switch::On) => _ = (self.sdk.start_context)(self.context),
-                (Switch::On, Switch::Off | Switch::Ended) => _ = (self.sdk.stop_context)(self.context),
-                _ => {}
-            }
+        let change = match (*switch, to) {
+            (Switch::Ended, _) => return,
+            (Switch::Off, Switch::On) => Some(self.sdk.start_context),
+            (Switch::On, Switch::Off | Switch::Ended) => Some(self.sdk.stop_context),
+            _ => None,
+        };
+        let costly = self.costly_context.filter(|_| link::kinds().has(tracer::COSTLY));
+        for context in [self.context].into_iter().chain(costly) {
+            // SAFETY: the context is ours, and the SDK has not ended.
+            change.into_iter().for_each(|change| _ = unsafe { change(context) });
         }
         *switch = to;
     }
@@ -109,7 +120,7 @@ impl Vendor for Tracer {
     }
 
     fn stop(&self) {
-        with_switch(|switch| self.set(switch, Switch::Ended));
+        with_switch(|switch| self.set(switch, if link::is_attached() { Switch::Off } else { Switch::Ended }));
         self.flush();
     }
 

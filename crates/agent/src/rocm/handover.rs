@@ -70,7 +70,7 @@ unsafe fn pass_on(
     count: u64,
 ) -> c_int {
     let _errno = KeepErrno::new();
-    let kinds = link::session().map_or(Kinds::NONE, |session| session.kinds);
+    let kinds = link::kinds();
     // SAFETY: the caller's promise, and the type is that of the SDK's function.
     unsafe {
         match (library::find(), c_bytes(runtime)) {

@@ -86,6 +86,14 @@ pub struct Tool {
 }
 
 #[repr(C)]
+pub struct AttachedTool {
+    pub size: usize,
+    pub attach: extern "C" fn(*const c_void, *const u64, u64, usize) -> c_int,
+    pub detach: extern "C" fn(usize),
+    pub data: usize,
+}
+
+#[repr(C)]
 pub struct RecordHeader {
     pub category: u32,
     pub kind: u32,

@@ -156,13 +156,20 @@ fn open(path: &Path) -> Result<Library, String> {
     is_sdk.then_some(library).ok_or(format!("{} is another library", path.display()))
 }
 
+pub fn register() -> Option<Library> {
+    ["librocprofiler-register.so.0", "librocprofiler-register.so"]
+        .into_iter()
+        .find_map(Library::already_loaded)
+}
+
+pub fn hsa() -> Option<Library> {
+    Library::already_loaded("libhsa-runtime64.so.1")
+}
+
 fn folders() -> Vec<PathBuf> {
-    let register = ["librocprofiler-register.so.0", "librocprofiler-register.so"];
     let neighbours = [
-        register.into_iter().find_map(|name| {
-            Library::already_loaded(name)?.file_with(c"rocprofiler_register_library_api_table")
-        }),
-        Library::already_loaded("libhsa-runtime64.so.1").and_then(|runtime| runtime.file_with(c"hsa_init")),
+        register().and_then(|register| register.file_with(c"rocprofiler_register_library_api_table")),
+        hsa().and_then(|runtime| runtime.file_with(c"hsa_init")),
     ];
     let beside = neighbours.into_iter().flatten().filter_map(Path::parent).map(PathBuf::from);
     let root = |root: Option<PathBuf>| root.map(|root| root.join("lib"));

@@ -11,6 +11,7 @@ mod flusher;
 mod forks;
 mod handover;
 mod kfd;
+mod late;
 mod layouts;
 mod library;
 mod markers;
@@ -22,6 +23,7 @@ use std::ffi::{c_char, c_int, c_void};
 use wavetap_wire::record::Notice;
 
 pub use self::flusher::resume;
+pub use self::late::{Late, detach};
 use self::layouts::{ClientId, Tool};
 use crate::link;
 use crate::notice::tell;

@@ -11,8 +11,8 @@ use wavetap_wire::record::{CodeObject, Head, Kind, Symbol, words_of};
 use super::layouts::{self, Callback, ENTER, STORED_IN_MEMORY, operation, read};
 use super::{flusher, tracer};
 use crate::os::{KeepErrno, c_bytes};
-use crate::thread;
 use crate::writer::{Text, Writer};
+use crate::{link, thread};
 
 /// The record of a kernel's last run may still be on its way when the kernel is unloaded.
 const UNLOAD_GRACE_NS: u64 = 10_000_000_000;
@@ -20,14 +20,22 @@ const UNLOAD_GRACE_NS: u64 = 10_000_000_000;
 pub struct Symbols {
     /// Those that have not been stored, by id.
     waiting: BTreeMap<u64, (Symbol, Box<[u8]>)>,
+    /// What an attached agent has stored, and must store again for the next attach.
+    told: BTreeMap<u64, (Symbol, Box<[u8]>)>,
+    code_objects: BTreeMap<u64, (CodeObject, Box<[u8]>)>,
     /// With the time of each unloading, oldest first.
     unloaded: Vec<(u64, u64)>,
     /// Some that have been stored, each at its id's place. It spares most dispatches the search.
     stored: [u64; 1024],
 }
 
-static SYMBOLS: Mutex<Symbols> =
-    Mutex::new(Symbols { waiting: BTreeMap::new(), unloaded: Vec::new(), stored: [0; 1024] });
+static SYMBOLS: Mutex<Symbols> = Mutex::new(Symbols {
+    waiting: BTreeMap::new(),
+    told: BTreeMap::new(),
+    code_objects: BTreeMap::new(),
+    unloaded: Vec::new(),
+    stored: [0; 1024],
+});
 
 pub fn with_symbols(job: impl FnOnce(&mut Symbols)) {
     if let Ok(mut symbols) = SYMBOLS.lock() {
@@ -45,17 +53,25 @@ impl Symbols {
             writer.put_named(Head::amd(Kind::Symbol, 0), Text::new(name), words_of(symbol))
         };
         if self.waiting.get(&id).is_none_or(store) {
-            self.waiting.remove(&id);
+            self.told.extend(self.waiting.remove_entry(&id).filter(|_| link::is_attached()));
             *stored = id;
         }
     }
 }
 
+pub fn tell_again() {
+    with_symbols(|symbols| {
+        symbols.waiting.append(&mut symbols.told);
+        symbols.stored.fill(0);
+        symbols.code_objects.values().for_each(|(payload, uri)| store_code_object(payload, uri));
+    });
+}
+
 pub fn forget_unloaded() {
-    with_symbols(|Symbols { waiting, unloaded, .. }| {
+    with_symbols(|Symbols { waiting, told, unloaded, .. }| {
         let now = boot_time_ns();
         let old = unloaded.partition_point(|(_, when)| when + UNLOAD_GRACE_NS < now);
-        unloaded.drain(..old).for_each(|(id, _)| _ = waiting.remove(&id));
+        unloaded.drain(..old).for_each(|(id, _)| _ = waiting.remove(&id).or(told.remove(&id)));
     });
 }
 
@@ -74,7 +90,16 @@ pub unsafe extern "C" fn on_code_object(callback: Callback, _scratch: *mut u64, 
         match (callback.operation, callback.phase) {
             (operation::LOAD_CODE_OBJECT, ENTER) => {
                 let loaded: layouts::CodeObject = read(callback.payload);
-                store_code_object(&loaded, c_bytes(loaded.uri), tracer.agents.node(loaded.agent));
+                let (payload, uri) =
+                    (code_object(&loaded, tracer.agents.node(loaded.agent)), c_bytes(loaded.uri));
+                store_code_object(&payload, uri);
+                if link::is_attached() {
+                    with_symbols(|symbols| _ = symbols.code_objects.insert(loaded.id, (payload, uri.into())));
+                }
+            }
+            (operation::LOAD_CODE_OBJECT, _) => {
+                let id = read::<layouts::CodeObject>(callback.payload).id;
+                with_symbols(|symbols| _ = symbols.code_objects.remove(&id));
             }
             (operation::REGISTER_SYMBOL, ENTER) => {
                 let loaded: layouts::Symbol = read(callback.payload);
@@ -90,15 +115,17 @@ pub unsafe extern "C" fn on_code_object(callback: Callback, _scratch: *mut u64, 
     }
 }
 
-fn store_code_object(loaded: &layouts::CodeObject, uri: &[u8], node: u32) {
+fn code_object(loaded: &layouts::CodeObject, node: u32) -> CodeObject {
     let &layouts::CodeObject { id, load_base, load_size, load_delta, .. } = loaded;
     let in_memory = loaded.storage == STORED_IN_MEMORY;
     let (memory_base, memory_size) =
         if in_memory { (loaded.memory_base, loaded.memory_size) } else { (0, 0) };
-    let payload =
-        CodeObject { id, load_base, load_size, load_delta, memory_base, memory_size, device: node.into() };
+    CodeObject { id, load_base, load_size, load_delta, memory_base, memory_size, device: node.into() }
+}
+
+fn store_code_object(payload: &CodeObject, uri: &[u8]) {
     thread::write(0, |writer| {
-        writer.put_named(Head::amd(Kind::CodeObject, 0), Text::new(uri), words_of(&payload));
+        writer.put_named(Head::amd(Kind::CodeObject, 0), Text::new(uri), words_of(payload));
     });
 }
 

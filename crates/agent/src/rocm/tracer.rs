@@ -31,15 +31,20 @@ const ACTIVITIES: [(Kinds, &str, Shape, &[i32]); 10] = [
     (Kinds::DRIVER_LOSSES, "KFD_EVENT_DROPPED_EVENTS", Shape::DroppedEvents, &[]),
 ];
 
+pub const COSTLY: Kinds = Kinds::HSA.with(Kinds::HIP_TRIVIAL_CALLS).with(Kinds::HIP_COMPILER);
+
 pub struct Tracer {
     pub sdk: Sdk,
-    pub session: &'static Session<'static>,
     pub agents: Agents,
     /// Calls and work, which are switched on and off. Markers and code objects have a context that stays on.
     pub context: u64,
+    /// The SDK takes subscriptions only once, and each attach may ask for other kinds. So an attached agent subscribes
+    /// to all, with the calls that are too many to take in vain in this context.
+    pub costly_context: Option<u64>,
+    kinds: Kinds,
     pub buffer: Option<u64>,
     /// The buffer's kinds.
-    pub shapes: Vec<(u32, &'static str, Shape)>,
+    pub shapes: Vec<((u32, &'static str, Shape), Kinds)>,
 }
 
 static TRACER: OnceLock<Tracer> = OnceLock::new();
@@ -50,12 +55,17 @@ pub fn get() -> Option<&'static Tracer> {
 
 /// On failure, gives the cause.
 pub fn start(session: &'static Session<'static>) -> Result<(), String> {
-    let (sdk, kinds) = (Sdk::bind(library::find()?), session.kinds);
-    let (mut steady, mut context) = (0, 0);
-    // SAFETY: the SDK only stores the ids.
-    unsafe { check((sdk.create_context)(&mut steady)).and(check((sdk.create_context)(&mut context))) }?;
+    let (sdk, kinds) =
+        (Sdk::bind(library::find()?), if session.is_attached() { Kinds::ALL } else { session.kinds });
+    let create = || {
+        let mut context = 0;
+        // SAFETY: the SDK only stores the id.
+        check(unsafe { (sdk.create_context)(&mut context) }).map(|()| context)
+    };
+    let (steady, context, costly_context) =
+        (create()?, create()?, session.is_attached().then(create).transpose()?);
     let agents = if kinds.needs_rocm() { Agents::query(&sdk)? } else { Agents::default() };
-    let mut tracer = Tracer { sdk, session, agents, context, buffer: None, shapes: Vec::new() };
+    let mut tracer = Tracer { sdk, kinds, agents, context, costly_context, buffer: None, shapes: Vec::new() };
     tracer.subscribe_to_activities()?;
     for (kind, name) in library::kinds(tracer.sdk.callback_kind_name) {
         tracer.subscribe_to_callbacks(steady, kind, name);
@@ -81,9 +91,8 @@ fn warn_if_refused(name: &str, outcome: Result<(), String>) {
 impl Tracer {
     fn subscribe_to_activities(&mut self) -> Result<(), String> {
         let (sdk, context) = (&self.sdk, self.context);
-        let mut wanted: Vec<_> =
-            ACTIVITIES.iter().filter(|activity| self.session.kinds.has(activity.0)).collect();
-        if self.session.kinds.has(Kinds::PAGING) && !kfd::has_events(&self.agents) {
+        let mut wanted: Vec<_> = ACTIVITIES.iter().filter(|activity| self.kinds.has(activity.0)).collect();
+        if self.kinds.has(Kinds::PAGING) && !kfd::has_events(&self.agents) {
             wanted.retain(|activity| !Kinds::PAGING.has(activity.0));
         }
         if wanted.is_empty() {
@@ -103,10 +112,10 @@ impl Tracer {
             )
         })?;
         self.buffer = Some(buffer);
-        for &(_, name, shape, operations) in wanted {
+        for &(wanted_by, name, shape, operations) in wanted {
             let found = library::kinds(sdk.buffer_kind_name).find(|(_, known)| *known == name);
             let subscribed = found.ok_or("this rocprofiler-sdk lacks it".into()).and_then(|(kind, _)| {
-                self.shapes.push((kind, name, shape));
+                self.shapes.push(((kind, name, shape), wanted_by));
                 // SAFETY: the count is the list's.
                 check(unsafe {
                     (sdk.trace_to_buffer)(context, kind, list(operations), operations.len(), buffer)
@@ -143,8 +152,10 @@ impl Tracer {
             };
             warn_if_refused(name, check(status));
         };
-        let kinds = self.session.kinds;
+        let kinds = self.kinds;
         match name {
+            // An attached agent has its own way to the markers.
+            _ if name.starts_with("MARKER_") && self.costly_context.is_some() => {}
             // Calls that the agent's own ROCTx takes never reach the SDK, so each counts once.
             "MARKER_CORE_RANGE_API" => subscribe(steady, &[], markers::on_range, null()),
             "MARKER_CONTROL_API" => subscribe(steady, &[], markers::on_control, null()),
@@ -160,13 +171,18 @@ impl Tracer {
             }
             _ => {
                 if let Some(table) = calls::CallTable::new(&self.sdk, kind, name, kinds) {
-                    let table = Box::leak(Box::new(table));
-                    subscribe(
-                        self.context,
-                        &table.operations(),
-                        calls::on_call,
-                        std::ptr::from_ref(table).cast(),
-                    );
+                    let table: &calls::CallTable = Box::leak(Box::new(table));
+                    for (context, is_costly) in
+                        [(self.context, false), (self.costly_context.unwrap_or(0), true)]
+                    {
+                        let is_here = |wanted_by: Kinds| {
+                            self.costly_context.is_some_and(|_| wanted_by.without(COSTLY) == Kinds::NONE)
+                                == is_costly
+                        };
+                        if let operations @ [_, ..] = &table.operations(is_here)[..] {
+                            subscribe(context, operations, calls::on_call, std::ptr::from_ref(table).cast());
+                        }
+                    }
                 }
             }
         }

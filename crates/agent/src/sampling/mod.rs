@@ -1,30 +1,35 @@
 //! Each thread takes a signal after each period of its CPU time, and walks its own stack.
 
 mod clock;
+mod sandbox;
 mod signal;
+mod signal_stack;
 mod threads;
 
 use std::arch::asm;
 use std::ffi::{c_int, c_void};
-use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use rustix::time::{ClockId, clock_gettime};
 use wavetap_wire::clock::boot_time_ns;
-use wavetap_wire::record::Sample;
-use wavetap_wire::{Header, SESSION_VARIABLE, Trouble};
+use wavetap_wire::record::{Head, Kind, LAST_SAMPLE, Sample, words_of};
+use wavetap_wire::{Header, SESSION_VARIABLE, Session, Trouble};
+use xxhash_rust::xxh3::xxh3_64;
 
 use self::clock::Clock;
-use self::signal::SIGNAL;
+pub use self::clock::Timer;
 pub use self::signal::set_mask;
+use crate::attach::pool::Walk;
 use crate::link;
 use crate::os::{self, KeepErrno};
 use crate::stacks::Stacks;
 use crate::thread::{self, Thread};
+use crate::writer::Writer;
 
 /// After a sample, a thread runs at least this many times as long before its next. Deep stacks could starve it.
 const REST_FACTOR: u64 = 4;
+const SHORTEST_PERIOD_NS: u64 = 50_000;
 
 static TROUBLES: AtomicU32 = AtomicU32::new(0);
 
@@ -32,11 +37,15 @@ static TROUBLES: AtomicU32 = AtomicU32::new(0);
 pub struct Sampler {
     start: threads::Start,
     clock: Option<Clock>,
-    has_signal_stack: bool,
+    is_in_first_period: bool,
+    /// Where ours begins, or null.
+    signal_stack: *mut c_void,
     /// Since the last sample, and the thread's CPU time at that.
     signals: AtomicU32,
     cpu_ns: u64,
     rests_until: u64,
+    /// The attach that these are of.
+    connection: usize,
 }
 
 pub fn is_on() -> bool {
@@ -80,6 +89,33 @@ pub fn start() {
     }
 }
 
+/// wavetap then gives each thread its clock.
+pub fn attach(session: &Session) {
+    signal::look_up_functions();
+    // A recording that the program was started with may have left these.
+    clock::is_owner().then(clock::stop_all);
+    clock::take_ownership();
+    if session.sample_period_ns > 0 {
+        signal::take(on_signal);
+    }
+}
+
+pub fn detach() {
+    signal::give_back(on_signal as *const () as usize);
+    TROUBLES.store(0, SeqCst);
+}
+
+pub fn still_has_signal() -> bool {
+    signal::notice_claim(on_signal as *const () as usize);
+    is_on()
+}
+
+pub fn time_thread(session: &Session, tid: u32) -> Option<Timer> {
+    still_has_signal()
+        .then(|| Timer::start(tid, session.sample_period_ns))?
+        .inspect(|_| report(Trouble::OnTimer))
+}
+
 pub fn resume_in_child() {
     clock::take_ownership();
     if !thread::existing().is_null() {
@@ -90,11 +126,18 @@ pub fn resume_in_child() {
 
 fn start_thread() {
     let _errno = KeepErrno::new();
-    let Some(session) = link::session().filter(|_| link::is_wanted()) else { return };
+    let Some(session) = link::session().filter(|session| link::is_wanted() && !session.is_attached()) else {
+        return;
+    };
     let clock = thread::with(0, |Thread { sampler, stacks, .. }| {
         sampler.set_signal_stack(&mut Stacks::of(stacks)?.signal_stack);
-        (sampler.cpu_ns, sampler.signals) = (cpu_time_ns(), AtomicU32::new(0));
-        sampler.clock = Clock::start(session);
+        // A first period of chance gives a thread that lives for less than one its fair chance of a sample.
+        let period = session.sample_period_ns;
+        let first =
+            (xxh3_64(&boot_time_ns().to_le_bytes()) % period.max(1)).max(SHORTEST_PERIOD_NS).min(period);
+        (sampler.cpu_ns, sampler.signals) = (cpu_time_ns().wrapping_sub(period - first), AtomicU32::new(0));
+        sampler.clock = Clock::start(session, first);
+        sampler.is_in_first_period = sampler.clock.is_some_and(|clock| !clock.is_timer());
         sampler.clock
     });
     match clock.flatten() {
@@ -112,63 +155,91 @@ fn cpu_time_ns() -> u64 {
 }
 
 impl Sampler {
-    /// A thread's own stack may have no room for a signal's frame.
-    fn set_signal_stack(&mut self, room: &mut [u8]) {
-        let mut stack = libc::stack_t { ss_sp: null_mut(), ss_flags: 0, ss_size: 0 };
-        // SAFETY: the room stays mapped until `stop` has taken it away again.
-        unsafe {
-            if libc::sigaltstack(null(), &mut stack) == 0 && stack.ss_flags & libc::SS_DISABLE != 0 {
-                stack = libc::stack_t { ss_sp: room.as_mut_ptr().cast(), ss_flags: 0, ss_size: room.len() };
-                self.has_signal_stack |= libc::sigaltstack(&stack, null_mut()) == 0;
-            }
-        }
+    /// As its thread ends. False if the thread is on its signal stack, which must then stay.
+    pub fn stop(&mut self, writer: &mut Writer) -> bool {
+        let _errno = KeepErrno::new();
+        self.store_rest(writer);
+        self.clock.take().into_iter().for_each(Clock::stop);
+        self.clear_signal_stack()
     }
 
-    /// As its thread ends. False if the thread is on its signal stack, which must then stay.
-    pub fn stop(&mut self) -> bool {
-        let _errno = KeepErrno::new();
-        self.clock.take().into_iter().for_each(Clock::stop);
-        let none = libc::stack_t { ss_sp: null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
-        // SAFETY: the structure is valid.
-        !self.has_signal_stack || unsafe { libc::sigaltstack(&none, null_mut()) } == 0
+    /// Time in the kernel shows only at the next sample, and there will be none.
+    fn store_rest(&mut self, writer: &mut Writer) {
+        let Some(session) =
+            link::session().filter(|_| self.clock.is_some_and(|clock| !clock.is_timer()) && is_on())
+        else {
+            return;
+        };
+        let now = cpu_time_ns();
+        let rest = Sample {
+            kept: 0,
+            cpu_ns: now.wrapping_sub(self.cpu_ns),
+            signals: self.signals.load(Relaxed).into(),
+        };
+        if rest.cpu_ns >= session.sample_period_ns && writer.ready_in_handler() {
+            writer.put(Head::new(Kind::Sample, LAST_SAMPLE), words_of(&rest));
+            (self.cpu_ns, self.signals) = (now, AtomicU32::new(0));
+        }
+    }
+}
+
+pub fn note_exit() {
+    if !thread::existing().is_null() {
+        thread::with(0, |Thread { sampler, writer, .. }| sampler.store_rest(writer));
     }
 }
 
 /// All signals are blocked in here, so nothing else uses the work stack.
 extern "C" fn on_signal(_: c_int, cause: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes the cause.
+    let code = unsafe { cause.as_ref() }.map_or(0, |cause| cause.si_code);
+    let is_from_clock = code == libc::SI_TIMER || (1..libc::SI_KERNEL).contains(&code);
+    let Some(_walk) = is_from_clock.then(Walk::begin).flatten() else { return };
+    if link::is_attached() {
+        thread::with(0, |thread| _ = Stacks::of(&mut thread.stacks));
+    }
     let thread = thread::existing();
     // SAFETY: the state is this thread's. Code that was interrupted while it held it gives the counter no thought,
     // and has either set the pointer or not. `r12` keeps the old stack pointer across the call.
     unsafe {
-        let is_from_clock = cause.as_ref().is_some_and(|cause| {
-            cause.si_code == libc::SI_TIMER || (1..libc::SI_KERNEL).contains(&cause.si_code)
-        });
-        if !is_from_clock || thread.is_null() || (*thread).stacks.is_null() {
+        if thread.is_null() || (*thread).stacks.is_null() {
             return;
         }
         (*thread).sampler.signals.fetch_add(1, Relaxed);
         let top = (&raw mut (*(*thread).stacks).work_stack).add(1);
         asm!(
             "mov r12, rsp", "mov rsp, {top}", "call {sample}", "mov rsp, r12",
-            top = in(reg) top, sample = sym sample, in("rdi") context, out("r12") _, clobber_abi("C"),
+            top = in(reg) top, sample = sym sample, in("rdi") context, in("esi") code, out("r12") _, clobber_abi("C"),
         );
     }
 }
 
 /// A sample that cannot be taken now leaves its time to the next.
-extern "C" fn sample(context: u64) {
+extern "C" fn sample(context: u64, code: c_int) {
     let _errno = KeepErrno::new();
     thread::with(0, |Thread { sampler, stacks, writer, .. }| {
         let (began, session) = (boot_time_ns(), link::session()?);
         if !link::is_wanted() || began >= session.schedule.end() {
             return sampler.clock.take().map(Clock::stop);
+        } else if std::mem::take(&mut sampler.is_in_first_period) {
+            sampler.clock.take()?.stop();
+            sampler.clock = Clock::start(session, session.sample_period_ns).filter(|clock| {
+                is_on() || {
+                    clock.stop();
+                    false
+                }
+            });
         } else if began < sampler.rests_until {
             return None;
         }
         let (cpu_ns, signals) =
-            (cpu_time_ns(), if sampler.clock?.is_timer() { 0 } else { sampler.signals.load(Relaxed) });
-        let sample =
-            Sample { kept: 0, cpu_ns: cpu_ns.saturating_sub(sampler.cpu_ns), signals: signals.into() };
+            (cpu_time_ns(), if code == libc::SI_TIMER { 0 } else { sampler.signals.load(Relaxed) });
+        if !session.is_attached() {
+            sampler.clock?;
+        } else if std::mem::replace(&mut sampler.connection, link::state()) != link::state() {
+            sampler.cpu_ns = cpu_ns.wrapping_sub(session.sample_period_ns);
+        }
+        let sample = Sample { kept: 0, cpu_ns: cpu_ns.wrapping_sub(sampler.cpu_ns), signals: signals.into() };
         writer.is_impatient = true;
         let is_done = !session.schedule.is_open_within(began, began)
             || (writer.ready_in_handler()

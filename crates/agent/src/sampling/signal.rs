@@ -9,13 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use libc::{SIG_DFL, SIG_IGN, sighandler_t, sigset_t};
 use wavetap_wire::Trouble;
+use wavetap_wire::perf::SIGNAL;
 
 use super::clock;
 use crate::lifecycle::unsupported;
 use crate::os::{Hidden, KeepErrno};
 
-/// It is ignored by default, so one that is late for an `exec` does no harm.
-pub const SIGNAL: c_int = libc::SIGURG;
 /// A mask with these too is meant to hold everything, and not ours in particular.
 const SWEEP: [c_int; 3] = [libc::SIGSTKFLT, libc::SIGXFSZ, libc::SIGPWR];
 
@@ -60,12 +59,34 @@ pub fn take(handler: extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void)) {
     }
 }
 
+/// An agent that came late hides no function, so it can only look.
+pub fn notice_claim(ours: sighandler_t) {
+    if is_ours() && handler() != Some(ours) {
+        IS_OURS.store(false, SeqCst);
+        super::report(Trouble::SignalClaimed);
+    }
+}
+
+/// That also discards a signal that is pending.
+pub fn give_back(ours: sighandler_t) {
+    if IS_OURS.swap(false, SeqCst) && handler() == Some(ours) {
+        // SAFETY: an action is plain data.
+        unsafe { set_action(SIGNAL, &shown_action(), null_mut()) };
+    }
+}
+
+fn handler() -> Option<sighandler_t> {
+    let mut action = shown_action();
+    // SAFETY: an action is plain data.
+    (unsafe { set_action(SIGNAL, null(), &mut action) } == 0).then_some(action.sa_sigaction)
+}
+
 /// A `vfork` child shares our memory, but has its own handlers and no clock.
-fn give_up() {
+pub fn give_up(trouble: Trouble) {
     if clock::is_owner() && IS_OURS.swap(false, SeqCst) {
         let _errno = KeepErrno::new();
         clock::stop_all();
-        super::report(Trouble::SignalClaimed);
+        super::report(trouble);
         // SAFETY: an action is plain data.
         unsafe { set_action(SIGNAL, &shown_action(), null_mut()) };
     }
@@ -83,7 +104,7 @@ fn keeps_signal(signal: c_int, handler: Option<sighandler_t>) -> bool {
         None => {}
         Some(handler @ (SIG_DFL | SIG_IGN)) if clock::is_owner() => SHOWN_HANDLER.store(handler, Relaxed),
         Some(_) => {
-            give_up();
+            give_up(Trouble::SignalClaimed);
             return false;
         }
     }
@@ -160,7 +181,7 @@ unsafe fn mask_all_but_ours(
         let blocks_ours = |mask: &sigset_t| how != libc::SIG_UNBLOCK && libc::sigismember(mask, SIGNAL) == 1;
         let mut changed = new.as_ref().copied().filter(|mask| is_ours() && blocks_ours(mask));
         if changed.take_if(|mask| !is_sweep(mask)).is_some() {
-            give_up();
+            give_up(Trouble::SignalClaimed);
         }
         changed.iter_mut().for_each(|mask| _ = libc::sigdelset(mask, SIGNAL));
         let outcome = set(how, changed.as_ref().map_or(new, std::ptr::from_ref), old);

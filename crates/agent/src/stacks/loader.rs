@@ -48,6 +48,11 @@ pub fn copy_path(memory: &mut impl Memory, module: &Module, room: &mut [u8]) -> 
     folder + room.get_mut(folder..).map_or(0, |rest| memory.text(module.path, rest))
 }
 
+pub fn note_unload() {
+    UNLOADS.fetch_add(1, SeqCst);
+    link::nearest_header().into_iter().for_each(|header| _ = header.unloads.fetch_add(1, Relaxed));
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     static CLOSE: Hidden = Hidden::new(c"dlclose");
@@ -56,8 +61,7 @@ unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     let outcome = unsafe {
         CLOSE.get::<unsafe extern "C" fn(*mut c_void) -> c_int>().map_or(-1, |close| close(handle))
     };
-    UNLOADS.fetch_add(1, SeqCst);
-    link::nearest_header().into_iter().for_each(|header| _ = header.unloads.fetch_add(1, Relaxed));
+    note_unload();
     UNLOADING.fetch_sub(1, SeqCst);
     outcome
 }

@@ -74,7 +74,7 @@ impl Memory for Checked {
 }
 
 /// The kernel reads the mask before it looks at the rest, and no sandbox forbids this call.
-fn is_readable(address: u64) -> bool {
+pub fn is_readable(address: u64) -> bool {
     let outcome: i64;
     // SAFETY: with no such action as -1, the call changes nothing.
     unsafe {

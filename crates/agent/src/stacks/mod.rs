@@ -6,15 +6,20 @@ mod memory;
 use std::arch::asm;
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 use wavetap_stack::python::Python;
 use wavetap_stack::{Frame, MAX_FRAMES, PAGE_BYTES, Registers, Walk, Walker};
 use wavetap_wire::record::{CallClass, Head, Kind, Sample, words_of};
 use wavetap_wire::{Kinds, Trouble};
 
-pub use self::loader::describe_loader;
+pub use self::loader::{describe_loader, note_unload};
+pub use self::memory::is_readable;
 use self::memory::{Checked, KnownStack};
+use crate::attach::pool;
 use crate::os::as_function;
 use crate::writer::Writer;
 use crate::{link, sampling};
@@ -22,6 +27,10 @@ use crate::{link, sampling};
 const TOLD_MODULES: usize = 64;
 const TOLD_CODES: usize = 1 << 11;
 const PATH_BYTES: usize = 4096;
+/// Under `ulimit -v`, they take at most one part in this many.
+const ADDRESS_SPACE_SHARE: usize = 64;
+
+static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
 /// A thread's. Of its 3 MiB, only the pages that are touched cost memory. All zeroes is its first state.
 #[repr(C, align(16))]
@@ -46,12 +55,14 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    /// Makes them if `place` is null. The first call must be on the thread's own stack.
+    /// Makes them if `place` is null. The first call must be on the thread's own stack, unless the agent is attached.
     pub fn of(place: &mut *mut Stacks) -> Option<&mut Stacks> {
         let (bytes, access) = (size_of::<Stacks>(), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: a fresh mapping, whose zeroes are valid and whose guard is never read. Only this thread has it.
         unsafe {
             if place.is_null() {
+                let limit = getrlimit(Resource::As).current.map_or(usize::MAX, |limit| limit as usize);
+                (MAPPED.load(Relaxed) * bytes <= limit / ADDRESS_SPACE_SHARE).then_some(())?;
                 let memory = rustix::mm::mmap_anonymous(
                     null_mut(),
                     bytes,
@@ -62,7 +73,10 @@ impl Stacks {
                 let _ = rustix::mm::madvise(memory, bytes, Advice::LinuxNoHugepage);
                 let _ = rustix::mm::mprotect(memory, PAGE_BYTES as usize, MprotectFlags::empty());
                 *place = memory.cast();
-                (**place).known_stack = KnownStack::from(&raw const bytes as u64);
+                MAPPED.fetch_add(1, Relaxed);
+                if !link::is_attached() {
+                    (**place).known_stack = KnownStack::from(&raw const bytes as u64);
+                }
             }
             place.as_mut()
         }
@@ -72,6 +86,7 @@ impl Stacks {
     /// `stacks` must be null or from `of`, and not be used again.
     pub unsafe fn release(stacks: *mut Stacks) {
         if !stacks.is_null() {
+            MAPPED.fetch_sub(1, Relaxed);
             // SAFETY: the caller's promise.
             let _ = unsafe { rustix::mm::munmap(stacks.cast(), size_of::<Stacks>()) };
         }
@@ -216,7 +231,9 @@ fn store_own(stacks: &mut *mut Stacks, writer: &mut Writer) {
             out("rax") address, out("rcx") rsp, out("rdx") rbp, out("rsi") rbx,
         );
     }
-    if let Some(stacks) = Stacks::of(stacks) {
+    if let Some(_walk) = pool::Walk::begin()
+        && let Some(stacks) = Stacks::of(stacks)
+    {
         let store = |writer: &mut Writer, tag, kept, frames: &[u8]| {
             writer.put_with_bytes(Head::new(Kind::CallStack, tag), &[kept], frames)
         };

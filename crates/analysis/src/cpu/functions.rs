@@ -15,6 +15,7 @@ const PLACED_FUNCTIONS: usize = 50;
 struct Totals {
     self_ns: u64,
     total_ns: u64,
+    own_ns: u64,
     /// Self and total time, with a frame that has the line.
     lines: HashMap<(FunctionId, u32), (u64, u64, StackId)>,
     leaves: Vec<(StackId, u64)>,
@@ -46,11 +47,19 @@ pub fn totals(
     let numbers: Vec<_> = catalog.functions.values().iter().map(number_of).collect();
     let (mut all, mut path) =
         (Vec::from_iter(numbers.iter().map(|_| Totals::default())), Vec::<usize>::new());
+    // The innermost Python function at each depth of the path.
+    let mut owners = Vec::new();
     for place in tree.in_order(&inclusive, 1) {
         let (&TreeNode { label: id, value: own, depth, .. }, total) = (&tree.nodes[place], inclusive[place]);
         path.drain(depth..).for_each(|number| all[number].open -= 1);
         let Stack { function, line, .. } = catalog.stacks[id];
         path.push(numbers[function.index()]);
+        owners.truncate(depth);
+        let is_python = catalog.functions[function].kind == FunctionKind::Python;
+        owners.push(if is_python { path.last().copied() } else { owners.last().copied().flatten() });
+        owners[depth]
+            .into_iter()
+            .for_each(|owner: usize| all[owner].own_ns = all[owner].own_ns.saturating_add(own));
         let totals = &mut all[numbers[function.index()]];
         totals.self_ns = totals.self_ns.saturating_add(own);
         totals.total_ns = totals.total_ns.saturating_add(if totals.open == 0 { total } else { 0 });
@@ -61,7 +70,7 @@ pub fn totals(
     }
     all.retain(|totals| totals.total_ns > 0);
     all.sort_by_key(|totals| Reverse((totals.self_ns, totals.total_ns)));
-    let describe = |(rank, Totals { self_ns, total_ns, lines, leaves, .. }): (usize, Totals)| {
+    let describe = |(rank, Totals { self_ns, total_ns, own_ns, lines, leaves, .. }): (usize, Totals)| {
         let (.., id) = lines.into_values().max()?;
         let Function { kind, name, module, file } = catalog.functions[catalog.stacks[id].function].clone();
         let leaves = leaves.into_iter().filter(|_| rank < PLACED_FUNCTIONS);
@@ -75,7 +84,18 @@ pub fn totals(
         let place = Place::heaviest(leaves.map(|(stack, time)| (place_of(stack), time)));
         let (short_name, line, is_python) =
             (short_name(catalog, id), catalog.stacks[id].line, kind == FunctionKind::Python);
-        Some(SampledFunction { name, short_name, module, file, line, self_ns, total_ns, place, is_python })
+        Some(SampledFunction {
+            name,
+            short_name,
+            module,
+            file,
+            line,
+            self_ns,
+            total_ns,
+            own_ns,
+            place,
+            is_python,
+        })
     };
     all.into_iter().enumerate().filter_map(describe).collect()
 }

@@ -29,10 +29,12 @@ pub struct SampledFunction {
     pub self_ns: u64,
     /// A call inside another of the same function counts once.
     pub total_ns: u64,
+    /// For a Python function, with all the native code under it: the time in which it was the innermost one.
+    pub own_ns: u64,
     /// Where the user's code spent the most of its self time.
     pub place: Place,
     #[serde(skip)]
-    pub(crate) is_python: bool,
+    pub is_python: bool,
 }
 
 /// A row of a tree, which is listed depth first and the largest first.

@@ -24,7 +24,7 @@ pub struct Mapping {
 
 impl Mapping {
     /// Only a file that cannot shrink is safe to read: the sender could otherwise fault us at will.
-    fn of(file: &OwnedFd) -> Option<Mapping> {
+    pub fn of(file: &OwnedFd) -> Option<Mapping> {
         let sealed = rustix::fs::fcntl_get_seals(file).ok()?.contains(SealFlags::SHRINK);
         let bytes = rustix::fs::fstat(file).ok()?.st_size as usize;
         if !sealed || !(Segment::MIN_BYTES..=Segment::MAX_BYTES).contains(&bytes) {

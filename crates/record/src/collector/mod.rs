@@ -2,6 +2,7 @@
 
 mod cpu;
 mod decoder;
+mod description;
 mod devices;
 mod gpu;
 mod inbox;
@@ -19,7 +20,7 @@ mod threads;
 mod vocabulary;
 
 use std::collections::BTreeMap;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
@@ -29,19 +30,22 @@ use wavetap_model::{
     Definition, LossCause, NoteKind, Process, ProcessId, Run, RunId, ThreadId, Timestamp, units,
 };
 use wavetap_wire::clock::{Clock, Stamp, boot_time_ns};
-use wavetap_wire::{Header, Obstacle, Session};
+use wavetap_wire::{Obstacle, Session};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::cpu::Watch;
 use self::decoder::Decoder;
-use self::inbox::{Greeting, Inbox, Mapping, Message};
+use self::description::{describe, describe_from_outside};
+pub use self::inbox::Mapping;
+use self::inbox::{Greeting, Inbox, Message};
 use self::merge::Merger;
 use self::placement::Placement;
 use self::sink::Sink;
 pub use self::telemetry::is_known_counter;
 use self::telemetry::{MachineMeter, ProcessMeter};
 use crate::processes::LiveProcess;
-use crate::{Error, Result, Settings, job};
+use crate::view::View;
+use crate::{Error, Result, Settings};
 
 /// Looking from outside takes at most one part in this many of a core.
 const LOOK_SHARE: u64 = 5;
@@ -71,6 +75,7 @@ pub struct Collector {
     machine: Option<(MachineMeter, ThreadId)>,
     next_look: Timestamp,
     last_look_ns: u64,
+    recorded_variables: Vec<String>,
     /// The command's own process, until it has greeted.
     pub expected_pid: Option<u32>,
     /// The process that has said that it is exiting, and waits until wavetap has.
@@ -96,6 +101,7 @@ impl Collector {
             machine: None,
             next_look: Timestamp(0),
             last_look_ns: 0,
+            recorded_variables: settings.recorded_variables.clone(),
             expected_pid: None,
             departed_pid: None,
         };
@@ -237,6 +243,18 @@ impl Collector {
         (stamp, time)
     }
 
+    pub fn admit_attached(&mut self, pid: u32, memory: &OwnedFd) {
+        self.sink.is_attached = true;
+        self.admit(Greeting { pid, memory: Mapping::of(memory) });
+    }
+
+    /// What begins from now on is left out.
+    pub fn end_window(&mut self) -> Timestamp {
+        let (_, now) = self.read_clocks();
+        self.sink.end_window(now);
+        now
+    }
+
     fn admit(&mut self, Greeting { pid, memory }: Greeting) {
         self.expected_pid.take_if(|expected| *expected == pid);
         let Some(memory) = memory else {
@@ -247,8 +265,12 @@ impl Collector {
         };
         let (stamp, now) = self.read_clocks();
         let header = memory.segment().header;
-        let mut description =
-            describe(pid, header, self.sink.clock.convert(header.start_stamp.load(Relaxed).min(stamp.0)));
+        let started = self.sink.clock.convert(header.start_stamp.load(Relaxed).min(stamp.0));
+        let mut description = if self.sink.is_attached {
+            describe_from_outside(pid, &self.recorded_variables, started)
+        } else {
+            describe(pid, header, started)
+        };
         // A second greeting from one process means that it has called `exec`.
         let (id, main_thread) = match self.sources.remove(&pid) {
             Some(mut before) => {
@@ -261,6 +283,7 @@ impl Collector {
         self.sink.journal.define(&Definition::Process(id, description.clone()));
         let mut decoder =
             Decoder::new(id, &description, header.own_pid.load(Relaxed), main_thread, &mut self.sink);
+        decoder.code.view = self.sink.is_attached.then(|| View::of(pid).ok()).flatten();
         decoder.paused = header.starts_paused.load(Relaxed) != 0 || !self.sink.selected_ranges.is_empty();
         self.sink.saw_pause |= decoder.paused;
         let live = LiveProcess::find(pid);
@@ -292,7 +315,7 @@ impl Source {
     fn read(&mut self, horizon: Stamp, sink: &mut Sink) {
         let header = self.memory.segment().header;
         let descriptions = header.descriptions.load(Acquire);
-        if std::mem::replace(&mut self.descriptions, descriptions) != descriptions {
+        if std::mem::replace(&mut self.descriptions, descriptions) != descriptions && !sink.is_attached {
             self.description = describe(self.description.pid, header, self.description.started);
             sink.journal.define(&Definition::Process(self.id, self.description.clone()));
         }
@@ -340,27 +363,5 @@ impl Source {
             );
             sink.note(Some(self.id), NoteKind::Warning, text);
         }
-    }
-}
-
-fn describe(pid: u32, header: &Header, started: Timestamp) -> Process {
-    let identity = header.identity.iter().take(header.identity_len.load(Relaxed) as usize);
-    let bytes: Vec<u8> = identity.map(|byte| byte.load(Relaxed)).collect();
-    let text = String::from_utf8_lossy(&bytes);
-    let mut strings = text.split_terminator('\0');
-    let variables = strings.by_ref().take(header.variable_count.load(Relaxed) as usize);
-    let variables: BTreeMap<String, String> = variables
-        .filter_map(|entry| entry.split_once('='))
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect();
-    Process {
-        run: RunId(0),
-        pid,
-        parent_pid: header.parent_pid.load(Relaxed),
-        command: strings.map(String::from).collect(),
-        rank: job::rank(|name| variables.get(name).cloned()),
-        variables,
-        started,
-        ended: None,
     }
 }

@@ -31,11 +31,11 @@ pub fn explain(sink: &mut Sink, run: &Run) {
 }
 
 fn explain_samples(sink: &mut Sink, run: &Run) {
-    let ended_early = run
-        .ended
-        .is_some_and(|ended| ended.since(run.started) < sink.sampling.period.delay.as_nanos() as u64);
+    let ended_early = run.ended.is_some_and(|ended| {
+        ended.min(run.window.end).since(run.started) < sink.sampling.period.delay.as_nanos() as u64
+    });
     let texts = [
-        (sink.sampling.frequency > 0 && ended_early).then(|| "No CPU samples were recorded: the program ended before sampling's delay was over.".into()),
+        (sink.sampling.frequency > 0 && ended_early).then(|| "No CPU samples were recorded: the recording ended before sampling's delay was over.".into()),
         (sink.put_off_samples > sink.samples / 2 + 10).then(|| {
             format!(
                 "{} were put off, and their time went to the next: stacks were deep, or events came very fast.",
@@ -62,7 +62,11 @@ fn no_work(sink: &Sink) -> Option<&'static str> {
 }
 
 fn no_markers(sink: &Sink) -> Option<&'static str> {
-    if sink.saw_events || sink.samples > 0 {
+    if sink.is_attached && sink.kinds.has(Kinds::MARKERS) && !sink.saw_markers {
+        Some(
+            "none came that an attach can reach, which are ROCTx and NVTX 3 calls linked into native code. Others, such as those of wavetap's Python module, need `wavetap run`",
+        )
+    } else if sink.saw_events || sink.samples > 0 {
         None
     } else if !sink.kinds.has(Kinds::MARKERS) {
         Some("they were not asked for")

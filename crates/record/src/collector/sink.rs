@@ -44,6 +44,8 @@ pub struct Sink {
     pub saw_warning: bool,
     pub gpu_unavailable: bool,
     pub saw_events: bool,
+    pub saw_markers: bool,
+    pub is_attached: bool,
     pub first_with_events: Option<Process>,
     names: HashMap<Rc<str>, NameId>,
     texts: IdList<NameId, Rc<str>>,
@@ -91,6 +93,8 @@ impl Sink {
             saw_warning: false,
             gpu_unavailable: false,
             saw_events: false,
+            saw_markers: false,
+            is_attached: false,
             first_with_events: None,
             names: HashMap::default(),
             texts: IdList::default(),
@@ -129,6 +133,10 @@ impl Sink {
         })
     }
 
+    pub fn end_window(&mut self, end: Timestamp) {
+        self.window.end = self.window.end.min(end);
+    }
+
     pub fn is_recording_at(&self, time: Timestamp) -> bool {
         self.clip(Span::instant(time), 0).is_some()
     }
@@ -165,6 +173,7 @@ impl Sink {
     }
 
     pub fn marker_name(&mut self, text: &str) -> NameId {
+        self.saw_markers = true;
         let full = self.names.len() >= MAX_MARKER_NAMES || self.name_bytes >= MAX_MARKER_NAME_BYTES;
         if !full || self.names.contains_key(text) {
             return self.name(text);

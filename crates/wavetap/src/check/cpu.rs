@@ -16,7 +16,11 @@ pub(super) fn check(found: &mut Checks) -> Result<()> {
     let outcome = |is_seen: bool, what: &str| {
         if is_seen { Ok(what.into()) } else { Err(format!("A trial left none. {remarks}")) }
     };
-    let clock = if remarks.contains("timer") { "by timer, since perf_event_open is denied" } else { "by perf's clock" };
+    let clock = if remarks.contains("timer") {
+        "by timer, since perf_event_open is denied"
+    } else {
+        "by perf's clock"
+    };
     found.add("cpu-samples", outcome(trial.report.samples.count > 0, clock));
     found.add("cpu-waits", outcome(trial.report.waits.total_ns > 0, "read from outside the program"));
     Ok(())

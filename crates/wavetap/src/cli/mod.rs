@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::RangedI64ValueParser;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, ValueEnum};
 use wavetap_formats::Format;
@@ -22,6 +23,8 @@ pub enum Command {
     Run(Run),
     /// The same, with CPU stacks at 1,000 Hz and telemetry
     Sample(Run),
+    /// Record a process that is running, until Enter, Ctrl-C or --duration
+    Attach(Attach),
     /// Say what is slow in a profile, wavetap's or another tool's, and what to change
     Analyze(Analyze),
     /// Show what changed between two profiles
@@ -42,6 +45,8 @@ pub enum Command {
     RocprofSysRun(Box<rocprof_sys::Options>),
     /// The same with sampling on, as rocprof-sys-sample
     RocprofSysSample(Box<rocprof_sys::Options>),
+    /// Record a process that is running, with the options and files of AMD's rocprof-sys-attach
+    RocprofSysAttach(rocprof_sys::AttachOptions),
     /// Convert, query, sum up, merge or package with the options and files of AMD's rocpd
     #[command(subcommand)]
     Rocpd(Box<rocpd::Command>),
@@ -68,6 +73,47 @@ pub struct Shims {
 
 #[derive(Args)]
 pub struct Run {
+    #[command(flatten)]
+    pub recording: Recording,
+
+    /// Record until all descendants have ended, rather than 2 seconds past the command
+    #[arg(long)]
+    pub wait_children: bool,
+
+    /// The program and its arguments; one quoted string is split as a shell would split it
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Attach {
+    /// The process to record
+    #[arg(short, long, value_parser = process_id())]
+    pub pid: u32,
+
+    #[command(flatten)]
+    pub recording: Recording,
+
+    /// Leave its descendants alone
+    #[arg(long)]
+    pub no_children: bool,
+
+    /// Record until all descendants have ended, rather than until the process has
+    #[arg(long, conflicts_with = "no_children")]
+    pub wait_children: bool,
+
+    /// Attach even if the process has a filter of system calls that wavetap cannot read
+    #[arg(long)]
+    pub despite_seccomp: bool,
+}
+
+pub fn process_id() -> RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i64::from(i32::MAX))
+}
+
+/// What all of wavetap's own recording commands take.
+#[derive(Args)]
+pub struct Recording {
     /// Folder for the files [default: wavetap-output/<timestamp>]
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
@@ -80,11 +126,11 @@ pub struct Run {
     #[arg(long, value_name = "KIND", value_delimiter = ',', ignore_case = true)]
     pub trace: Vec<Trace>,
 
-    /// Telemetry to record; none also switches run's CPU stacks off [default: for sample, cpu,memory]
+    /// Telemetry to record; none also switches run's CPU stacks off [default: for sample and attach, cpu,memory]
     #[arg(long, value_name = "KIND", value_delimiter = ',', ignore_case = true)]
     pub profile: Vec<Profile>,
 
-    /// CPU stacks for each second of a thread's CPU time, or 0 for none [default: 100; for sample, 1000]
+    /// CPU stacks for each second of a thread's CPU time, or 0 for none [default: 100; for sample and attach, 1000]
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=i64::from(Sampling::MAX_FREQUENCY)))]
     pub frequency: Option<u32>,
 
@@ -104,17 +150,9 @@ pub struct Run {
     #[arg(long)]
     pub lossy: bool,
 
-    /// Record until all descendants have ended, rather than 2 seconds past the command
-    #[arg(long)]
-    pub wait_children: bool,
-
     /// How many KiB each process may store ahead of wavetap [default: 24576]
     #[arg(long, value_name = "KIB", value_parser = clap::value_parser!(u64).range(32..=98_304))]
     pub buffer_size: Option<u64>,
-
-    /// The program and its arguments; one quoted string is split as a shell would split it
-    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
-    pub command: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

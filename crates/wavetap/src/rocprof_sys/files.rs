@@ -20,6 +20,7 @@ pub struct Files {
     pub style: Style,
     pub names: SystemsNames,
     tells_processes_apart: bool,
+    pub goes_by_rank: bool,
 }
 
 impl Files {
@@ -73,11 +74,16 @@ impl Files {
             names,
             // Ranks that each have their own wavetap would replace each other's files.
             tells_processes_apart: variables.switch("USE_PID", true)? || settings.rank.is_some(),
+            goes_by_rank: true,
         })
     }
 
     pub fn stem(&self, rank: Option<u32>, pid: u32) -> String {
-        if self.tells_processes_apart { format!("-{}", rank.unwrap_or(pid)) } else { String::new() }
+        if self.tells_processes_apart {
+            format!("-{}", rank.filter(|_| self.goes_by_rank).unwrap_or(pid))
+        } else {
+            String::new()
+        }
     }
 
     pub fn routing(self: &Arc<Files>) -> Routing {

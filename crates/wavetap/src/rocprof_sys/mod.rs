@@ -1,5 +1,6 @@
 //! `wavetap rocprof-sys-run` and `wavetap rocprof-sys-sample`.
 
+mod attach;
 mod files;
 mod options;
 mod presets;
@@ -7,6 +8,7 @@ mod settings;
 mod variables;
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,6 +17,7 @@ use serde_json::{Value, json};
 use wavetap_formats::{Error, Scratch};
 use wavetap_record::{Output, Recorder, Settings, become_program, exit_as};
 
+pub use self::attach::{AttachOptions, attach};
 use self::files::Files;
 pub use self::options::Options;
 use self::variables::{PREFIX, Variables};
@@ -23,6 +26,7 @@ use crate::recording::{Plan, record_and_report};
 use crate::terminal::{say, to_stderr, to_stdout};
 
 pub const RUN: &str = "rocprof-sys-run";
+pub const ATTACH: &str = "rocprof-sys-attach";
 pub const SAMPLE: &str = "rocprof-sys-sample";
 
 struct Job {
@@ -47,28 +51,22 @@ pub fn run(options: Options, samples: bool) -> Result<()> {
         None if options.program().is_empty() => usage_error("no program is given. Put it after --"),
         None => {}
     }
-    let Job { settings, files, writes, reports } = or_refuse(Job::new(&options, &variables));
+    let mut job = or_refuse(Job::new(options.program(), &variables));
+    let interrupts = options.values("hsa-interrupt").and_then(|values| values.last().copied());
+    job.settings.environment.extend(interrupts.map(|value| ("HSA_ENABLE_INTERRUPT".into(), value.into())));
+    name_unsupported(&variables);
+    if !job.writes {
+        return Err(become_program(&job.settings.command).into());
+    }
+    let mut recorder = Recorder::start(&job.settings)?;
+    job.record(&mut recorder, &variables);
+    exit_as(recorder.wait_for_exit())
+}
+
+fn name_unsupported(variables: &Variables) {
     if let names @ [_, ..] = &variables.unsupported()[..] {
         say(&format!("These settings are not supported, and have no effect: {}.", names.join(", ")));
     }
-    if !writes {
-        return Err(become_program(&settings.command).into());
-    }
-
-    let mut recorder = Recorder::start(&settings)?;
-    let command = Vec::from_iter(settings.command.iter().map(|word| word.to_string_lossy()));
-    let info = json!({ "command": command, "pid": recorder.pid(), "rank": settings.rank, "wavetap_version": env!("CARGO_PKG_VERSION") });
-    let metadata =
-        files.folder.join(files.names.file(&files.stem(settings.rank, recorder.pid()), "metadata.json"));
-    let saved = save(
-        &metadata,
-        &json!({ "rocprofiler-systems": { "metadata": { "info": info, "settings": variables.to_json() } } }),
-    );
-    saved.err().into_iter().for_each(|error| say(&error.to_string()));
-    let mut plan = Plan::new(files.formats.clone(), files.style.clone(), files.routing());
-    plan.quiet = !reports;
-    to_stderr(&record_and_report(&mut recorder, &plan));
-    exit_as(recorder.wait_for_exit())
 }
 
 fn or_refuse<T>(outcome: Result<T>) -> T {
@@ -110,8 +108,24 @@ fn gather(options: &Options, samples: bool) -> Result<Variables> {
 }
 
 impl Job {
-    fn new(options: &Options, variables: &Variables) -> Result<Job> {
-        let mut settings = settings::settings(variables, options.program())?;
+    fn record(&self, recorder: &mut Recorder, variables: &Variables) {
+        let Job { settings, files, reports, .. } = self;
+        let command = Vec::from_iter(settings.command.iter().map(|word| word.to_string_lossy()));
+        let info = json!({ "command": command, "pid": recorder.pid(), "rank": settings.rank, "wavetap_version": env!("CARGO_PKG_VERSION") });
+        let metadata =
+            files.folder.join(files.names.file(&files.stem(settings.rank, recorder.pid()), "metadata.json"));
+        let saved = save(
+            &metadata,
+            &json!({ "rocprofiler-systems": { "metadata": { "info": info, "settings": variables.to_json() } } }),
+        );
+        saved.err().into_iter().for_each(|error| say(&error.to_string()));
+        let mut plan = Plan::new(files.formats.clone(), files.style.clone(), files.routing());
+        plan.quiet = !reports;
+        to_stderr(&record_and_report(recorder, &plan));
+    }
+
+    fn new(command: Vec<OsString>, variables: &Variables) -> Result<Job> {
+        let mut settings = settings::settings(variables, command)?;
         let own_rank =
             variables.text("RANK_FILTER_ID").and_then(|name| env::var(name).ok()?.trim().parse().ok());
         settings.rank = own_rank.or(settings.rank);
@@ -130,8 +144,6 @@ impl Job {
         ["CONFIG_FILE", "MONOCHROME"].into_iter().for_each(|name| _ = variables.text(name));
         variables.choices("MODE", "", |mode| ["trace", "sampling"].contains(&mode).then_some(()));
 
-        let interrupts = options.values("hsa-interrupt").and_then(|values| values.last().copied());
-        settings.environment.extend(interrupts.map(|value| ("HSA_ENABLE_INTERRUPT".into(), value.into())));
         let files = Arc::new(Files::new(variables, &settings)?);
         settings.output = Output::Folder(files.folder.clone());
         Ok(Job { settings, files, writes, reports })

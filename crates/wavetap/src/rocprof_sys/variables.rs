@@ -29,6 +29,12 @@ impl Variables {
         self.values.insert(name.strip_prefix(PREFIX).unwrap_or(&name).into(), value.trim().into());
     }
 
+    pub fn set_default(&mut self, name: &str, value: &str) {
+        if self.values.get(name).is_none_or(String::is_empty) {
+            self.set(name, value);
+        }
+    }
+
     /// From lines of `NAME = value`, or from JSON with such names as keys at any depth.
     pub fn load(&mut self, path: &Path) -> Result<()> {
         let cannot_read = || format!("cannot read the settings in {}", path.display());

@@ -41,7 +41,7 @@ const VARIABLES: [(&str, &str); 24] = [
     ("MINIMUM_OUTPUT_BYTES", "minimum-output-data"),
 ];
 /// Options that no variable and no job sets.
-const COMMAND_LINE_ONLY: [&str; 5] = ["input", "help", "version", "doctor", "wavetap-job"];
+const COMMAND_LINE_ONLY: [&str; 6] = ["input", "pid", "help", "version", "doctor", "wavetap-job"];
 
 /// The options that were given, by their names with underscores.
 pub fn given(options: &Options) -> Map<String, Value> {

@@ -20,7 +20,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, ForkResult};
 use wavetap_formats::{Format, Style};
 use wavetap_record::{
-    Kinds, Naming, Output, Recorder, Settings, become_program, exit_as, parent_of, run_in_turn,
+    Attach, Kinds, Naming, Output, Recorder, Settings, become_program, exit_as, parent_of, run_in_turn,
 };
 
 use self::names::Names;
@@ -29,7 +29,7 @@ use self::ranks::Ranks;
 use crate::cli::{self, usage_error};
 use crate::recording::{Plan, record_and_report};
 use crate::terminal::{say, to_stderr, to_stdout};
-use crate::{check, shims};
+use crate::{attach, check, shims};
 
 pub const NAME: &str = "rocprofv3";
 
@@ -63,14 +63,22 @@ impl Job {
         Ok(Job { settings, formats, style: files::style(&options)?, names, is_chosen, options })
     }
 
+    fn logs_at(&self, levels: [&str; 2]) -> bool {
+        levels.contains(&&*self.options.log_level.as_deref().unwrap_or_default().to_lowercase())
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.logs_at(["fatal", "error"])
+    }
+
     /// Gives the recorder once the files are written. `start` is given the final settings.
     fn record(
         mut self,
         start: impl FnOnce(&Settings) -> wavetap_record::Result<Recorder>,
         adopted: bool,
     ) -> Result<Recorder> {
-        let level = self.options.log_level.as_deref().unwrap_or_default().to_lowercase();
-        if ["env", "config"].contains(&&level[..]) {
+        let is_quiet = self.is_quiet();
+        if self.logs_at(["env", "config"]) {
             to_stderr(&format!("{:#}\n", serde_json::Value::from(self.style.config.clone())));
         }
         if self.options.needless.perfetto_backend.as_deref() == Some("system") {
@@ -92,7 +100,7 @@ impl Job {
 
         let mut plan = Plan::new(self.formats, self.style, naming.routing());
         plan.quiet_if_empty = adopted;
-        plan.quiet = ["fatal", "error"].contains(&&level[..]);
+        plan.quiet = is_quiet;
         let tables = record_and_report(&mut recorder, &plan);
         match stdout {
             Some(stdout) => _ = stdout.and_then(|stdout| File::from(stdout).write_all(tables.as_bytes())),
@@ -111,17 +119,25 @@ pub fn run(command_line: Options) -> Result<()> {
     }
     let plan = || {
         ensure!(
-            !command_line.command.is_empty(),
+            !command_line.command.is_empty() || command_line.pid.is_some(),
             "give the program after --, as in: {NAME} --kernel-trace -- ./app"
         );
         let all = layers::jobs(&command_line)?;
+        ensure!(
+            command_line.pid.is_none() || command_line.command.is_empty(),
+            "give --pid or a program, and not both"
+        );
+        ensure!(
+            command_line.pid.is_none() || all.len() == 1,
+            "--pid cannot go with several jobs. Attach once for each"
+        );
         let launcher_pid = command_line.wavetap_job.map_or(parent_id(), |_| parent_of(parent_id()));
         // As in rocprofv3, a lone job gets no folder of its own.
         let job = |(pass, options)| Job::new(options, (all.len() > 1).then_some(pass), launcher_pid);
         (1..).zip(&all).map(job).collect()
     };
     let mut jobs: Vec<Job> = plan().unwrap_or_else(|error: anyhow::Error| usage_error(&format!("{error:#}")));
-    let job = match command_line.wavetap_job {
+    let mut job = match command_line.wavetap_job {
         None if jobs.len() > 1 => exit_as(run_in_turn(job_commands(jobs.len())?)?),
         number => {
             jobs.drain(..).nth(number.unwrap_or(1).saturating_sub(1)).context("the job file has changed")?
@@ -130,10 +146,18 @@ pub fn run(command_line: Options) -> Result<()> {
     if job.options.echo == Some(true) {
         let words: Vec<_> = job.settings.command.iter().map(|word| word.to_string_lossy()).collect();
         return to_stdout(&(shlex::try_join(words.iter().map(|word| &word[..]))? + "\n"));
-    } else if !job.is_chosen {
+    } else if !job.is_chosen && job.options.pid.is_none() {
         return Err(become_program(&job.settings.command).into());
     } else if job.settings.kinds == Kinds::NONE {
         say("No trace was asked for, so nothing is recorded. Try --kernel-trace or --runtime-trace.");
+    }
+    if let Some(pid) = job.options.pid {
+        let mut target = Attach::to(pid)?;
+        (target.children, target.despite_seccomp) =
+            (job.options.attach_children != Some(false), job.options.despite_seccomp == Some(true));
+        (job.settings.command, job.settings.rank) = (target.command(), None);
+        let is_quiet = job.is_quiet();
+        return job.record(|settings| attach::begin(settings, target, is_quiet), false).map(drop);
     }
     exit_as(job.record(Recorder::start, false)?.wait_for_exit())
 }

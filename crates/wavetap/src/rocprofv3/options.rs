@@ -12,6 +12,7 @@ const TRACES: &str = "What to trace";
 const FILES: &str = "Files";
 const TOTALS: &str = "Summaries";
 const NAMES: &str = "Names";
+const ATTACHING: &str = "Attaching";
 const FILTERS: &str = "When and where to record";
 const LIBRARIES: &str = "Libraries";
 const NEEDLESS: &str = "Accepted, with no effect";
@@ -19,8 +20,8 @@ const NEEDLESS: &str = "Accepted, with no effect";
 pub const OMPT_CATEGORIES: [&str; 8] =
     ["thread", "parallel", "task", "sync", "mutex", "target", "device", "error"];
 
-/// rocprofv3's options for attaching, counters, PC sampling and thread trace.
-const UNAVAILABLE: &str = "pid attach attach-duration-msec attach-children attach-sync-output list-avail list-basic \
+/// rocprofv3's options for counters, PC sampling and thread trace.
+const UNAVAILABLE: &str = "list-avail list-basic \
     list-derived extra-counters pmc pmc-groups pmc-group-interval replay-mode kernel-replay-beta-enabled \
     spm-beta-enabled spm spm-sample-interval spm-sample-interval-unit pc-sampling-beta-enabled pc-sampling-method \
     pc-sampling-unit pc-sampling-interval att advanced-thread-trace att-library-path att-target-cu \
@@ -115,6 +116,21 @@ pub struct Options {
     /// Record until all descendants have ended, rather than 2 seconds past the command
     #[arg(long, help_heading = FILTERS)]
     pub wait_children: Option<bool>,
+    /// Record this running process, in place of a command
+    #[arg(short, long, visible_alias = "attach", value_parser = crate::cli::process_id(), help_heading = ATTACHING)]
+    pub pid: Option<u32>,
+    /// Detach after this long [default: at Enter or Ctrl-C]
+    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..), help_heading = ATTACHING)]
+    pub attach_duration_msec: Option<u64>,
+    /// Also record its descendants [default: true]
+    #[arg(long, help_heading = ATTACHING)]
+    pub attach_children: Option<bool>,
+    /// Accepted; the files are always whole when the command ends
+    #[arg(long, help_heading = ATTACHING)]
+    pub attach_sync_output: Option<bool>,
+    /// Attach even if the process has a filter of system calls that wavetap cannot read
+    #[arg(long, help_heading = ATTACHING)]
+    pub despite_seccomp: Option<bool>,
     /// Record only these ranks, such as 0-3,8
     #[arg(long, value_name = "RANKS", help_heading = FILTERS)]
     pub profile_mpi_ranks: Option<String>,
@@ -339,7 +355,7 @@ impl TypedValueParser for Refusal {
 
 fn unavailable() -> impl Iterator<Item = Arg> {
     UNAVAILABLE.split(' ').map(move |name| {
-        let shorts = [("pid", 'p'), ("list-avail", 'L'), ("extra-counters", 'E')];
+        let shorts = [("list-avail", 'L'), ("extra-counters", 'E')];
         let short = shorts.into_iter().find_map(|(long, short)| (long == name).then_some(short));
         let option = Arg::new(name).long(name).short(short).hide(true).action(ArgAction::Set);
         option.num_args(0..).default_missing_value("").value_parser(Refusal)

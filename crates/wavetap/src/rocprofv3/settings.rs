@@ -40,6 +40,16 @@ pub fn settings(options: &Options) -> Result<Settings> {
         periods.len() <= MAX_PERIODS,
         "--collection-period takes {MAX_PERIODS} periods at most. Use REPEAT"
     );
+    ensure!(
+        options.pid.is_none() || periods.is_empty(),
+        "--pid cannot go with --collection-period. Use --attach-duration-msec"
+    );
+    ensure!(
+        options.pid.is_none() || !selected,
+        "--pid cannot go with --selected-regions, since an attach does not see the program's pauses"
+    );
+    let attached = options.attach_duration_msec.filter(|_| options.pid.is_some()).map(Duration::from_millis);
+    let whole = Period { length: attached.unwrap_or(Duration::MAX), ..Period::ALWAYS };
     let (_, unit) = unit(options.collection_period_unit.as_deref().unwrap_or("sec"));
     let periods: Vec<_> = periods.iter().map(|text| period(text, unit)).collect::<Result<_>>()?;
     let kinds = kinds(&options.traces);
@@ -52,7 +62,7 @@ pub fn settings(options: &Options) -> Result<Settings> {
             (true, true) => Pausing::Counted,
             (true, false) => Pausing::Whole,
         },
-        periods: if periods.is_empty() { vec![Period::ALWAYS] } else { periods },
+        periods: if periods.is_empty() { vec![whole] } else { periods },
         starts_paused: selected,
         preload: preload(options)?,
         environment: sdk_variables(options)?,

@@ -10,6 +10,7 @@ use wavetap_stack::{Frame, Module, python};
 use wavetap_symbols::{Binary, Site};
 
 use crate::collector::sink::Sink;
+use crate::view::View;
 
 /// Forgotten all at once past this.
 const MAX_KNOWN: usize = 1 << 19;
@@ -36,6 +37,8 @@ pub struct Place {
 
 struct Loaded {
     module: Module,
+    /// As the loader has it.
+    listed: PathBuf,
     path: PathBuf,
     binary: Option<Rc<Binary>>,
     is_python: bool,
@@ -50,17 +53,19 @@ struct PythonCode {
 
 #[derive(Default)]
 pub struct Code {
+    /// Of an attached process. Its files may not be ours, and the paths that it gives are not trusted.
+    pub view: Option<View>,
     modules: BTreeMap<u64, Loaded>,
     native: HashMap<u64, Rc<[Place]>>,
     python: HashMap<u64, PythonCode>,
 }
 
 impl Code {
-    pub fn add_module(&mut self, module: Module, path: &Path, sink: &mut Sink) {
+    pub fn add_module(&mut self, module: Module, listed: &Path, sink: &mut Sink) {
         if self
             .modules
             .get(&module.start)
-            .is_some_and(|known| known.module.end == module.end && known.path == path)
+            .is_some_and(|known| known.module.end == module.end && known.listed == listed)
         {
             return;
         }
@@ -69,9 +74,19 @@ impl Code {
         if self.modules.len() < before {
             self.native.retain(|address, _| !module.holds(*address));
         }
-        let binary = sink.stacks.binary(path);
+        let (path, binary) = match &mut self.view {
+            None => (listed.into(), sink.stacks.binary(listed, None)),
+            Some(view) => {
+                view.refresh();
+                let mapped = view.mapped_at(module.start);
+                let binary = mapped
+                    .and_then(|mapped| view.file(mapped))
+                    .and_then(|(file, home)| sink.stacks.binary(&file.path(), Some(&home)));
+                (mapped.map_or(listed, |mapped| &mapped.path).into(), binary)
+            }
+        };
         let is_python = binary.as_ref().is_some_and(|binary| binary.defines("_PyEval_EvalFrameDefault"));
-        self.modules.insert(module.start, Loaded { module, path: path.into(), binary, is_python });
+        self.modules.insert(module.start, Loaded { module, listed: listed.into(), path, binary, is_python });
     }
 
     pub fn add_python(&mut self, description: python::Code, bytes: &[u8], sink: &mut Sink) -> Option<()> {

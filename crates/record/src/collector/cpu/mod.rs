@@ -16,14 +16,18 @@ pub use self::thread::ThreadStack;
 pub use self::watch::Watch;
 use super::sink::Sink;
 
-const TROUBLES: [(Trouble, &str); 4] = [
+const TROUBLES: [(Trouble, &str); 5] = [
+    (
+        Trouble::Confined,
+        "A process prepared to filter its own system calls, so its CPU time was not sampled from then on.",
+    ),
     (
         Trouble::OnTimer,
         "Sampling ran on a timer, since perf_event_open was denied or out of locked memory. A timer fires at most once for each tick of the kernel, often 250 times a second.",
     ),
     (
         Trouble::NoClock,
-        "Some threads were not sampled: a process had over 2,048 at once, or could make no timer.",
+        "Some threads were not sampled: a process had over 2,048 at once, had too little address space (`ulimit -v`), or could make no timer.",
     ),
     (
         Trouble::SignalClaimed,

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use wavetap_formats::journal::JournalWriter;
 use wavetap_model::*;
-use wavetap_symbols::Binary;
+use wavetap_symbols::{Binary, Home};
 
 /// They stay in memory, here and in every reader.
 const MAX_STACKS: usize = 2_000_000;
@@ -25,10 +25,10 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn binary(&mut self, path: &Path) -> Option<Rc<Binary>> {
+    pub fn binary(&mut self, path: &Path, home: Option<&Home>) -> Option<Rc<Binary>> {
         let file = path.metadata().ok().filter(|file| file.is_file())?;
         let key = [file.dev(), file.ino(), (file.ctime() as u64) << 30 ^ file.ctime_nsec() as u64];
-        self.binaries.entry(key).or_insert_with(|| Binary::open(path).map(Rc::new)).clone()
+        self.binaries.entry(key).or_insert_with(|| Binary::open(path, home).map(Rc::new)).clone()
     }
 
     pub fn function(&mut self, function: Function, journal: &mut JournalWriter) -> FunctionId {
@@ -71,14 +71,12 @@ impl Stacks {
         }
     }
 
-    /// The part of `stack` whose functions `other` was in too.
+    /// The part of `stack` whose functions `other` was in too, having called them from the same lines.
     pub fn shared(&self, stack: StackId, other: StackId) -> Option<StackId> {
         let [own, other] = [stack, other]
             .map(|stack| Vec::from_iter(std::iter::successors(Some(stack), |id| self.all[*id].caller)));
         let pairs = own.into_iter().rev().zip(other.into_iter().rev());
-        pairs
-            .take_while(|(own, other)| self.all[*own].function == self.all[*other].function)
-            .last()
-            .map(|(own, _)| own)
+        let key = |id: StackId| (self.all[id].caller, self.all[id].function);
+        pairs.take_while(|(own, other)| key(*own) == key(*other)).last().map(|(own, _)| own)
     }
 }

@@ -6,11 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use wavetap_model::*;
 use wavetap_stack::MAX_FRAMES;
-use wavetap_wire::record::{self as wire, FIRST_PART, Kind, payload_of};
+use wavetap_wire::record::{self as wire, FIRST_PART, Kind, LAST_SAMPLE, payload_of};
 
 use super::Code;
 use crate::collector::merge::Record;
 use crate::collector::sink::Sink;
+
+/// After so many periods with no sample, the stacks at the two ends say nothing of what ran between them.
+const LONGEST_GUESS: i64 = 25;
 
 /// The stack up to one frame.
 #[derive(Clone, Copy, Default)]
@@ -59,6 +62,15 @@ impl ThreadStack {
             Kind::Code => code.add_python(payload_of(payload)?, &self.bytes, sink)?,
             Kind::CallStack => {
                 self.next_call = self.take_frames(payload_of(payload)?, head.tag == 1, code, sink)?.of_call
+            }
+            _ if head.tag == LAST_SAMPLE => {
+                let (rest, period) = (payload_of::<wire::Sample>(payload)?, sink.sampling.period_ns().max(1));
+                let count = (rest.cpu_ns.min(1 << 50) / period).saturating_sub(rest.signals);
+                let last = self.last_sample.map(|(time, _)| time);
+                wanted_of
+                    .filter(|_| sink.is_sampling_at(time))
+                    .into_iter()
+                    .for_each(|thread| in_kernel(thread, None, count, (last, time), sink));
             }
             _ => {
                 let sample: wire::Sample = payload_of(payload)?;
@@ -151,19 +163,9 @@ impl ThreadStack {
         let Some(thread) = wanted_of.filter(|_| sink.is_sampling_at(time)) else { return };
         sink.put_off_samples += sample.signals.saturating_sub(1).min(1 << 20);
         if kernel_samples > 0 {
-            let shared = last
-                .and_then(|(_, last)| sink.stacks.shared(stack, last))
-                .or(last.is_none().then_some(stack));
-            let stack = sink.stacks.remark(shared, Function::KERNEL, &mut sink.journal);
-            sink.stacks.define(&mut sink.journal);
-            let (count, weight_ns) =
-                (kernel_samples.min(u32::MAX.into()) as u32, (kernel_samples * period) as u64);
-            let start =
-                Timestamp(time.0.saturating_sub(weight_ns)).max(last.map_or(sink.started, |(time, _)| time));
-            let span =
-                Span::new(start.min(time).0, time.0.saturating_sub(period as u64).max(start.min(time).0));
-            let span = sink.clip(span, 0).unwrap_or(Span::instant(time));
-            sink.cpu(span, thread, CpuKind::Sample(Sample { stack, state: State::Kernel, count, weight_ns }));
+            let shared = last.map_or(Some(stack), |(_, last)| sink.stacks.shared(stack, last));
+            let caller = shared.filter(|_| kernel_samples <= LONGEST_GUESS);
+            in_kernel(thread, caller, kernel_samples as u64, (last.map(|(time, _)| time), time), sink);
         }
         sink.cpu(
             Span::instant(time),
@@ -171,4 +173,26 @@ impl ThreadStack {
             CpuKind::Sample(Sample { stack, state: State::User, count: 1, weight_ns: user_ns as u64 }),
         );
     }
+}
+
+/// Stores `count` periods that lie between the last sample and this one.
+fn in_kernel(
+    thread: ThreadId,
+    caller: Option<StackId>,
+    count: u64,
+    (last, time): (Option<Timestamp>, Timestamp),
+    sink: &mut Sink,
+) {
+    if count == 0 {
+        return;
+    }
+    let (stack, period) =
+        (sink.stacks.remark(caller, Function::KERNEL, &mut sink.journal), sink.sampling.period_ns());
+    sink.stacks.define(&mut sink.journal);
+    let (count, weight_ns) = (count.min(u32::MAX.into()) as u32, count * period);
+    let start = Timestamp(time.0.saturating_sub(weight_ns)).max(last.unwrap_or(sink.started)).min(time);
+    let span = sink
+        .clip(Span::new(start.0, time.0.saturating_sub(period).max(start.0)), 0)
+        .unwrap_or(Span::instant(time));
+    sink.cpu(span, thread, CpuKind::Sample(Sample { stack, state: State::Kernel, count, weight_ns }));
 }

@@ -1,14 +1,11 @@
 //! Walks the stack of a blocked thread from outside. It stands still, so the thread is neither stopped nor signalled.
 
 use std::ffi::OsStr;
-use std::io::IoSliceMut;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
-use foldhash::{HashMap, HashSet};
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
+use foldhash::HashSet;
 use wavetap_model::State;
 use wavetap_stack::python::Python;
 use wavetap_stack::{Frame, Loader, MAX_FRAMES, Memory, PAGE_BYTES, Registers, Walk, Walker};
@@ -16,32 +13,7 @@ use wavetap_wire::Header;
 
 use super::Code;
 use crate::collector::sink::Sink;
-
-/// For one walk. A page that cannot be read is `None`.
-struct Remote {
-    pid: Pid,
-    pages: HashMap<u64, Option<Vec<u8>>>,
-}
-
-impl Memory for Remote {
-    fn read(&mut self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
-        while !into.is_empty() {
-            let (base, offset) = (address & !(PAGE_BYTES - 1), (address % PAGE_BYTES) as usize);
-            let page = self.pages.entry(base).or_insert_with(|| {
-                let (mut page, from) = (
-                    vec![0; PAGE_BYTES as usize],
-                    RemoteIoVec { base: base as usize, len: PAGE_BYTES as usize },
-                );
-                process_vm_readv(self.pid, &mut [IoSliceMut::new(&mut page)], &[from]).ok().map(|_| page)
-            });
-            let rest = &page.as_ref()?[offset..];
-            let part = into.split_off_mut(..rest.len().min(into.len()))?;
-            part.copy_from_slice(&rest[..part.len()]);
-            address = address.checked_add(part.len() as u64)?;
-        }
-        Some(())
-    }
-}
+use crate::remote::Remote;
 
 /// From a thread's `syscall` file, which has the call's number and arguments, and then two registers.
 pub fn parse(text: &str) -> Option<(State, Registers)> {
@@ -102,10 +74,7 @@ impl Outside {
             told.clear();
         }
         let [list, program] = header.loader.each_ref().map(|address| address.load(Relaxed));
-        let (loader, memory) = (
-            Loader { list, program },
-            &mut Remote { pid: Pid::from_raw(tid as i32), pages: HashMap::default() },
-        );
+        let (loader, memory) = (Loader { list, program }, &mut Remote::new(tid));
         let python_frames = |memory: &mut Remote, python: &Python, out: &mut [u64]| {
             let state = python.state_of(memory, own_tid);
             python.frames(memory, state, out)

@@ -7,19 +7,19 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use wavetap_model::*;
 use wavetap_stack::{Frame, Registers};
-use wavetap_wire::Header;
+use wavetap_wire::{Header, perf};
 
 use super::ThreadStack;
 use super::turns::Turns;
 use super::waits::{self, Outside};
 use crate::collector::decoder::Decoder;
 use crate::collector::sink::Sink;
+use crate::processes::{self, StatusFile};
 
 /// A longer wait is stored in parts, so that it is there if wavetap is killed.
 const LONGEST_WAIT_NS: u64 = 1_000_000_000;
 /// Between checks of a thread's name, and in CPU time of whether it is being sampled.
 const CHECK_NS: u64 = 200_000_000;
-const OWN_THREAD: &str = "wavetap-flush";
 
 pub struct Watch {
     pid: u32,
@@ -30,6 +30,8 @@ pub struct Watch {
 
 #[derive(Default)]
 struct Watched {
+    /// Its process's and its own.
+    ids: [u32; 2],
     folder: String,
     /// As its process knows it, which may be in another namespace.
     own_tid: u32,
@@ -43,7 +45,7 @@ struct Watched {
     stack: ThreadStack,
     turns: Option<Turns>,
     /// Its CPU time and its samples at the last check.
-    checked: [u64; 2],
+    checked: Option<[u64; 2]>,
 }
 
 impl Watch {
@@ -52,11 +54,9 @@ impl Watch {
     }
 
     pub fn look(&mut self, now: Timestamp, header: &Header, decoder: &mut Decoder, sink: &mut Sink) {
-        let listing = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten();
-        let tids = listing.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         let (mut gone, elapsed) =
             (std::mem::take(&mut self.threads), now.since(std::mem::replace(&mut self.last_look, now)));
-        for tid in tids {
+        for tid in processes::threads(self.pid) {
             let is_nested = header.own_pid.load(Relaxed) != self.pid;
             let mut thread =
                 gone.remove(&tid).unwrap_or_else(|| Watched::new(self.pid, tid, is_nested, now, sink));
@@ -90,10 +90,14 @@ impl Watch {
 
 impl Watched {
     fn new(pid: u32, tid: u32, is_nested: bool, now: Timestamp, sink: &mut Sink) -> Watched {
-        let mut thread =
-            Watched { folder: format!("/proc/{pid}/task/{tid}/"), own_tid: tid, ..Watched::default() };
+        let mut thread = Watched {
+            ids: [pid, tid],
+            folder: format!("/proc/{pid}/task/{tid}/"),
+            own_tid: tid,
+            ..Watched::default()
+        };
         if is_nested {
-            thread.own_tid = thread.status("NSpid:").and_then(|own| own.parse().ok()).unwrap_or(tid);
+            thread.own_tid = thread.status().and_then(|status| status.own_id()).unwrap_or(tid);
         }
         if sink.sampling.scheduling {
             let opened = if sink.avoids_perf {
@@ -116,18 +120,8 @@ impl Watched {
         Ok(String::from_utf8_lossy(&room[..length]))
     }
 
-    /// The last word of a line.
-    fn status(&self, key: &str) -> Option<String> {
-        let room = &mut [0; 8192];
-        Some(
-            self.read("status", room)
-                .ok()?
-                .lines()
-                .find(|line| line.starts_with(key))?
-                .split_whitespace()
-                .last()?
-                .into(),
-        )
+    fn status(&self) -> Option<StatusFile> {
+        StatusFile::of_thread(self.ids[0], self.ids[1])
     }
 
     fn read_activity(&self) -> Option<[u64; 3]> {
@@ -147,7 +141,7 @@ impl Watched {
         else {
             return;
         };
-        if name == OWN_THREAD {
+        if processes::is_own_thread(&name) {
             (self.id, self.wait) = (None, None);
         } else if self.id.is_none() || name != self.name {
             self.id = Some(decoder.see_thread(self.own_tid, &name, sink));
@@ -181,7 +175,9 @@ impl Watched {
                     .and_then(|(state, registers)| Some((state, walk(registers, self, sink)?))),
                 Err(error) => {
                     let text = match error.kind() {
-                        io::ErrorKind::PermissionDenied if self.status("VmSize:").is_some() => {
+                        io::ErrorKind::PermissionDenied
+                            if self.status().is_some_and(|status| !status.text("VmSize").is_empty()) =>
+                        {
                             "Waits are missing for a process that wavetap may not look into. Check kernel.yama.ptrace_scope."
                         }
                         io::ErrorKind::NotFound if !fs::exists("/proc/self/syscall").unwrap_or(true) => {
@@ -227,19 +223,20 @@ impl Watched {
     /// The agent sees a mask only if it is set through the C library.
     fn check_signal(&mut self, decoder: &Decoder, sink: &mut Sink) {
         let interval = CHECK_NS.max(4 * sink.sampling.period_ns());
-        let Some([cpu_ns, ..]) = self.activity.filter(|[cpu_ns, ..]| *cpu_ns > self.checked[0] + interval)
+        let Some([cpu_ns, ..]) = self
+            .activity
+            .filter(|[cpu_ns, ..]| self.checked.is_none_or(|[then, _]| *cpu_ns > then + interval))
         else {
             return;
         };
         let samples = decoder.samples_of(self.own_tid);
-        let is_blocked = |mask: String| {
-            u64::from_str_radix(&mask, 16).is_ok_and(|mask| mask >> (libc::SIGURG - 1) & 1 != 0)
-        };
-        if std::mem::replace(&mut self.checked, [cpu_ns, samples])[1] == samples
-            && self.status("SigBlk:").is_some_and(is_blocked)
+        if self.checked.replace([cpu_ns, samples]).is_some_and(|[_, then]| then == samples)
+            && self.status().is_some_and(|status| status.blocks(perf::SIGNAL))
         {
-            let text =
-                format!("A thread named \"{}\" blocks SIGURG, so its CPU time was not sampled.", self.name);
+            let text = format!(
+                "A thread named \"{}\" blocks SIGURG, so its CPU time was not sampled meanwhile.",
+                self.name
+            );
             sink.note_once(Some(decoder.process), NoteKind::Remark, text);
         }
     }

@@ -1,0 +1,130 @@
+//! Becomes the SDK's tool in a program that is running, by the route that AMD's own attach takes.
+//!
+//! The SDK sets a tool up only once. So it is never told of a detach, and later attaches only switch our contexts.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use wavetap_wire::Session;
+use wavetap_wire::record::Notice;
+
+use super::layouts::AttachedTool;
+use super::library::{self, SET_TABLE};
+use super::{flusher, tracer};
+use crate::flusher::ROCM;
+use crate::library::Library;
+use crate::notice::tell;
+use crate::os::{self, as_function, own_pid};
+
+const OWN_NAME: &CStr = c"libwavetap-agent.so";
+const SDK_VARIABLE: &CStr = c"ROCPROFILER_REGISTER_LIBRARY";
+/// The route sets these. A program started with them would abort, for want of the agent.
+const VARIABLES: [&CStr; 3] = [SDK_VARIABLE, c"ROCP_TOOL_LIBRARIES", c"ROCPROFILER_REGISTER_TOOL_ATTACHED"];
+
+/// The process in which the SDK took us.
+static TAKEN_IN: AtomicU32 = AtomicU32::new(0);
+
+#[derive(Default)]
+pub struct Late {
+    was_tried: bool,
+    was_explained: bool,
+}
+
+impl Late {
+    pub fn is_due(&mut self, session: &Session, look_again: bool) -> bool {
+        if self.was_tried || !look_again || !session.kinds.needs_rocm() || library::hsa().is_none() {
+            return false;
+        }
+        // HSA loads this as it starts, if it was asked to.
+        let is_ready = ["librocprofiler-sdk-attach.so.1", "librocprofiler-sdk-attach.so"]
+            .into_iter()
+            .any(|name| Library::already_loaded(name).is_some());
+        if !is_ready && !std::mem::replace(&mut self.was_explained, true) {
+            let cause = match os::variable(c"ROCP_TOOL_ATTACH") {
+                None | Some(b"" | b"0") => {
+                    "the process was started without ROCP_TOOL_ATTACH=1. Set that when you next start it"
+                }
+                _ => {
+                    "the process has ROCP_TOOL_ATTACH, but HSA had not loaded librocprofiler-sdk-attach. That needs ROCm 7.1 or later, built with rocprofiler-register, and a process that has used the GPU"
+                }
+            };
+            tell(
+                Notice::GpuUnavailable,
+                &format!("AMD's kernels, copies and calls were not recorded: {cause}."),
+            );
+        }
+        is_ready
+    }
+
+    pub fn start(&mut self) {
+        self.was_tried = true;
+        let outcome = match (tracer::get(), TAKEN_IN.load(Relaxed)) {
+            (None, 0) => become_tool(),
+            (Some(tracer), pid) if pid == own_pid() => {
+                flusher::begin_in_this_process(tracer);
+                Ok(())
+            }
+            (_, 0) => {
+                Err("rocprofiler-sdk takes a tool only once, and the process was started under wavetap"
+                    .into())
+            }
+            _ => Ok(()),
+        };
+        outcome.err().into_iter().for_each(|cause| {
+            tell(Notice::GpuUnavailable, &format!("AMD GPU work was not recorded: {cause}."))
+        });
+    }
+}
+
+fn become_tool() -> Result<(), String> {
+    type Attach = unsafe extern "C" fn(*const u8, *const c_char) -> c_int;
+
+    // SAFETY: this is the function's type.
+    let attach = unsafe {
+        library::register()
+            .and_then(|register| as_function::<Attach>(register.symbol(c"rocprofiler_register_attach")))
+    };
+    let attach = attach.ok_or("its rocprofiler-register cannot attach. That needs ROCm 7.1 or later")?;
+    // The call aborts the program if it finds no SDK.
+    let sdk = library::find()?.file_with(SET_TABLE).unwrap_or("".as_ref()).as_os_str().as_bytes();
+    let setting = [&1u32.to_le_bytes(), SDK_VARIABLE.to_bytes_with_nul(), sdk, b"\0"].concat();
+    let before = VARIABLES.map(|name| os::variable(name).and_then(|value| CString::new(value).ok()));
+    // SAFETY: the block is a count and that many pairs of C strings. The call changes the environment under the
+    // program's threads itself, and we only put it back.
+    let status = unsafe {
+        let status = attach(setting.as_ptr(), OWN_NAME.as_ptr());
+        for (name, value) in VARIABLES.into_iter().zip(before) {
+            value.map_or_else(
+                || libc::unsetenv(name.as_ptr()),
+                |value| libc::setenv(name.as_ptr(), value.as_ptr(), 1),
+            );
+        }
+        status
+    };
+    tracer::get().map(|_| TAKEN_IN.store(own_pid(), Relaxed)).ok_or(format!(
+        "rocprofiler-sdk did not take wavetap (status {status}). It takes tools only once, so restart a process that another has profiled"
+    ))
+}
+
+pub fn detach() {
+    ROCM.leave();
+}
+
+/// The SDK attaches only a tool that has this.
+#[unsafe(no_mangle)]
+extern "C" fn rocprofiler_configure_attach(
+    _: u32,
+    _: *const c_char,
+    _: u32,
+    _: *mut c_void,
+) -> Option<&'static AttachedTool> {
+    extern "C" fn attach(_: *const c_void, _: *const u64, _: u64, _: usize) -> c_int {
+        0
+    }
+    extern "C" fn detach(_: usize) {}
+
+    static TOOL: AttachedTool = AttachedTool { size: size_of::<AttachedTool>(), attach, detach, data: 0 };
+    crate::link::is_attached().then_some(&TOOL)
+}

@@ -1,0 +1,189 @@
+//! Finds a thread at a safe point, and sends it on an errand.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+use libc::user_regs_struct;
+use nix::errno::Errno;
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+use super::image::Image;
+use super::safe_point::Judge;
+use super::stub::{self, Errand};
+use super::{Refusal, inspection, seccomp};
+use crate::processes::{self, StatusFile};
+
+const SEARCH_LIMIT: Duration = Duration::from_secs(2);
+const BETWEEN_ROUNDS: Duration = Duration::from_micros(300);
+/// Of a process with more threads, these are ranked in one round.
+const ROUND_THREADS: usize = 16;
+
+/// What the kernel leaves in `rax` for a call that it will restart: unless a handler forbids it, always, unless a
+/// handler runs, and through `restart_syscall`.
+const RESTARTS: [i64; 4] = [-512, -513, -514, -516];
+
+/// The least harm first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Disturbance {
+    /// The call goes on as if nothing had happened.
+    None,
+    Pause,
+    /// The call starts over, and so does its time limit.
+    Restart,
+    /// The call may return with part of its bytes, as after any signal.
+    ShortCount,
+}
+
+pub fn send(image: &mut Image, errand: &Errand, despite_seccomp: bool) -> Result<(), Refusal> {
+    let (began, mut judge) = (Instant::now(), Judge::new(image));
+    for round in (0..).take_while(|_| began.elapsed() < SEARCH_LIMIT) {
+        let tids = processes::threads(image.pid);
+        if tids.is_empty() {
+            return Err(Refusal::Changed);
+        }
+        let turn =
+            tids.iter().cycle().skip(round * ROUND_THREADS % tids.len()).take(ROUND_THREADS.min(tids.len()));
+        let mut ranked = Vec::from_iter(turn.filter_map(|tid| Some((disturbance(image.pid, *tid)?, *tid))));
+        ranked.sort();
+        let has_choice = ranked.first().is_some_and(|(least, _)| *least < Disturbance::Restart);
+        for (disturbance, tid) in ranked {
+            let patience = match disturbance {
+                Disturbance::ShortCount => SEARCH_LIMIT / 2,
+                Disturbance::Restart if has_choice => SEARCH_LIMIT / 100,
+                _ => Duration::ZERO,
+            };
+            if began.elapsed() >= patience
+                && let Some(stop) = Stop::of(image.pid, tid)?
+                && stop.try_errand(image, &mut judge, errand, despite_seccomp)?
+            {
+                return Ok(());
+            }
+        }
+        std::thread::sleep(BETWEEN_ROUNDS);
+    }
+    Err(Refusal::NoSafePoint)
+}
+
+/// `None` for a thread that would not stop soon, or is ours.
+fn disturbance(pid: u32, tid: u32) -> Option<Disturbance> {
+    use libc::*;
+    let status = StatusFile::of_thread(pid, tid)
+        .filter(|status| !status.text("State").starts_with(['D', 'Z']) && !status.is_ours())?;
+    let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).unwrap_or_default();
+    let mut fields = text.split(' ');
+    let call = fields.next().and_then(|call| call.parse().ok());
+    let mut argument = |place| u64::from_str_radix(fields.nth(place)?.strip_prefix("0x")?, 16).ok();
+    let waits_for_all = |flags: Option<u64>| flags.is_some_and(|flags| flags as c_int & MSG_WAITALL != 0);
+    #[allow(non_upper_case_globals, reason = "these are libc's names")]
+    Some(match call {
+        None if status.text("State").starts_with('R') => Disturbance::Pause,
+        Some(
+            SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_sendfile | SYS_splice
+            | SYS_io_uring_enter,
+        ) => Disturbance::ShortCount,
+        Some(SYS_recvfrom) if waits_for_all(argument(3)) => Disturbance::ShortCount,
+        Some(SYS_recvmsg) if waits_for_all(argument(2)) => Disturbance::ShortCount,
+        Some(
+            SYS_futex | SYS_nanosleep | SYS_clock_nanosleep | SYS_restart_syscall | SYS_poll | SYS_ppoll
+            | SYS_select | SYS_pselect6 | SYS_wait4 | SYS_waitid | SYS_pause,
+        ) => Disturbance::None,
+        _ => Disturbance::Restart,
+    })
+}
+
+/// A thread that stands still until this is dropped.
+struct Stop {
+    pid: u32,
+    tid: u32,
+    registers: user_regs_struct,
+    /// The stop is the delivery of this signal, and not the one that we asked for.
+    signal: i32,
+    is_asked_for: bool,
+}
+
+impl Stop {
+    /// `None` if the thread has ended.
+    fn of(pid: u32, tid: u32) -> Result<Option<Stop>, Refusal> {
+        let (thread, Some(status)) = (Pid::from_raw(tid as i32), StatusFile::of_thread(pid, tid)) else {
+            return Ok(None);
+        };
+        inspection::check_thread(pid, &status)?;
+        match ptrace::seize(thread, ptrace::Options::empty()) {
+            Err(Errno::EPERM)
+                if StatusFile::of_thread(pid, tid)
+                    .is_some_and(|status| !status.text("VmSize").is_empty()) =>
+            {
+                return Err(inspection::explain_denial(pid));
+            }
+            Err(_) => return Ok(None),
+            Ok(()) => _ = ptrace::interrupt(thread),
+        }
+        let mut outcome = 0;
+        // SAFETY: it only stores the status. nix cannot tell of a stop for a real-time signal.
+        if unsafe { libc::waitpid(tid as i32, &mut outcome, libc::__WALL) } < 0 || !libc::WIFSTOPPED(outcome)
+        {
+            return Ok(None);
+        }
+        let Ok(mut registers) = ptrace::getregs(thread) else { return Ok(None) };
+        // Some calls, such as `epoll_wait`, fail after any stop. They still do if a handler of the program's is due.
+        let call = registers.orig_rax as i64;
+        if call >= 0 && call != libc::SYS_close && registers.rax as i64 == -i64::from(libc::EINTR) {
+            registers.rax = RESTARTS[2] as u64;
+            let _ = ptrace::setregs(thread, registers);
+        }
+        let (signal, is_event) = (libc::WSTOPSIG(outcome), outcome >> 16 != 0);
+        Ok(Some(Stop {
+            pid,
+            tid,
+            registers,
+            signal: if is_event { 0 } else { signal },
+            is_asked_for: is_event && signal == libc::SIGTRAP,
+        }))
+    }
+
+    /// False if this is no moment for it.
+    fn try_errand(
+        &self,
+        image: &Image,
+        judge: &mut Judge,
+        errand: &Errand,
+        despite_seccomp: bool,
+    ) -> Result<bool, Refusal> {
+        let mut resume = self.registers;
+        let is_blocked = resume.orig_rax as i64 >= 0 && RESTARTS.contains(&(resume.rax as i64));
+        if !self.is_asked_for || !judge.is_safe(image, &resume, is_blocked) {
+            return Ok(false);
+        }
+        let Some(status) = StatusFile::of_thread(self.pid, self.tid) else { return Ok(false) };
+        match seccomp::check(self.tid, &status) {
+            Err(Refusal::UnknownFilter) if despite_seccomp => {}
+            outcome => outcome?,
+        }
+        // A signal that is due must find the call that it is to interrupt.
+        if (status.mask("SigPnd") | status.mask("ShdPnd")) & !status.mask("SigBlk") != 0 {
+            return Ok(false);
+        }
+        if is_blocked {
+            let goes_on = resume.rax as i64 == RESTARTS[3];
+            (resume.rip, resume.rax) =
+                (resume.rip - 2, if goes_on { libc::SYS_restart_syscall as u64 } else { resume.orig_rax });
+        }
+        let (start, words) = errand.prepare(&resume);
+        image.memory.write_all_at(stub::code(), errand.code).map_err(|_| Refusal::Changed)?;
+        Ok(image.memory.write_all_at(bytemuck::cast_slice(&words), start.rsp).is_ok()
+            && ptrace::setregs(Pid::from_raw(self.tid as i32), start).is_ok())
+    }
+}
+
+impl Drop for Stop {
+    fn drop(&mut self) {
+        // SAFETY: it takes only numbers. If it fails the thread has been killed, and waits for us to take note.
+        unsafe {
+            if libc::ptrace(libc::PTRACE_DETACH, self.tid, 0usize, self.signal as usize) != 0 {
+                libc::waitpid(self.tid as i32, std::ptr::null_mut(), libc::__WALL | libc::WNOHANG);
+            }
+        }
+    }
+}

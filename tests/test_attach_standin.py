@@ -1,0 +1,82 @@
+"""Attaching to programs on the stand-in GPUs. tests/gpu and tests/rocm do so on the vendors' own software."""
+
+import time
+
+import pytest
+from conftest import compile_c
+from pytest import approx
+from support.wavetap import wait_until
+
+
+def has_whole_steps(recording):
+    kernels, steps = recording.calls("kernels"), recording.by_name("markers")["step"]
+    assert recording.lost == 0 and steps["calls"] > 20 and kernels["tick"] == approx(3 * kernels["node"], abs=4)
+    assert steps["kernels"] == approx(4 * steps["calls"], abs=8)
+    return recording.report["devices"][0]["name"] == "Stand-in GPU"
+
+
+def test_cupti_is_started_and_finalised_at_each_attach(start, cuda):
+    target = start(cuda, "serve")
+    first, second = target.attach(), target.attach("--trace", "copy,cuda-all")
+    third = target.attach("--launch-stacks")
+    assert has_whole_steps(first) and has_whole_steps(third) and third.report["launch_stacks"]["by_place"]
+    assert second.report["kernels"]["count"] == 0 < second.report["memsets"]["count"]
+    assert "cudaGetDevice" in second.calls("api") and not {"cudaGetDevice", "cuLaunchKernel"} & set(third.calls("api"))
+    assert not target.own_threads() and target.last_words() == "3 0"
+
+
+def test_an_idle_program_is_left_after_a_time_limit(start, cuda):
+    target = start(cuda, "serve", "idle")
+    assert "not finalised" in target.attach().said and target.last_words() == "0 0"
+
+
+def test_an_old_cupti_is_only_switched_off(start, build_on_standin):
+    target = start(build_on_standin(12), "serve")
+    assert has_whole_steps(target.attach()) and has_whole_steps(target.attach()) and target.last_words() == "0 0"
+
+
+@pytest.mark.parametrize(("case", "last_words"), [("late", "0 1"), ("own profiler", "0 1 0")])
+def test_a_program_that_starts_cuda_or_its_own_profiler_and_exits(start, cuda, case, last_words):
+    target = start(cuda, "serve", case)
+    with target.attached() as wavetap:
+        if case == "late":
+            time.sleep(0.2)
+            target.proceed()
+            target.expect("ready")
+        time.sleep(0.6)
+        assert target.last_words() == last_words and has_whole_steps(wavetap.finish())
+
+
+def test_cupti_is_finalised_when_wavetap_is_killed(start, cuda):
+    target = start(cuda, "serve")
+    with target.attached():
+        wait_until(lambda: len(target.own_threads()) == 2)
+    wait_until(lambda: not target.own_threads())
+    assert has_whole_steps(target.attach()) and target.last_words() == "2 0"
+
+
+@pytest.fixture
+def rocm_libraries(rocm, rocm_root, tmp_path):
+    """The stand-in's runtime under the names of the libraries that it stands for."""
+    for name in ["libhsa-runtime64.so.1", "librocprofiler-register.so.0"]:
+        (tmp_path / name).symlink_to(rocm_root / "lib" / "libamdhip64.so.7")
+    compile_c(tmp_path / "librocprofiler-sdk-attach.so", "-shared", "-xc", "/dev/null")
+    return {"LD_LIBRARY_PATH": str(tmp_path)}
+
+
+def test_amd_takes_new_settings_at_each_attach(start, rocm, rocm_libraries):
+    target = start(rocm, "serve", env={**rocm_libraries, "ROCP_TOOL_ATTACH": "1"})
+    first, second, third = target.attach(), target.attach("--trace", "copy,hip-all"), target.attach()
+    for recording in [first, third]:
+        steps, tick = recording.by_name("markers")["step"], recording.by_name("kernels")["tick"]
+        assert steps["kernels"] == approx(2 * steps["calls"], abs=4) and steps["calls"] > 20
+        assert recording.lost == 0 and tick["registers"] == 40 and "hipGetDevice" not in recording.calls("api")
+    assert second.report["kernels"]["count"] == second.lost == 0 < second.report["copies"]["count"]
+    assert "hipGetDevice" in second.calls("api") and target.last_words() == "clean"
+
+
+def test_amd_without_its_variable_gets_the_cpu_side_and_the_reason(start, rocm, rocm_libraries):
+    target = start(rocm, "serve", env=rocm_libraries)
+    recording = target.attach()
+    assert "without ROCP_TOOL_ATTACH=1" in recording.said and recording.report["kernels"]["count"] == 0
+    assert recording.calls()["step"] > 20 and recording.report["waits"]["total_ns"] > 0 and target.last_words() == "clean"
