@@ -1,11 +1,12 @@
 """The benchmarks that need an NVIDIA GPU, nvcc and PyTorch.
 
 NSYS names Nsight Systems if it is not on PATH. NSYS_IMPORTER names QdstrmImporter, for the copy of nsys in
-Nsight Compute, which cannot find it.
+Nsight Compute, which cannot find it. COPIES is how many processes of each kind `train` starts.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import random
 import shutil
@@ -15,13 +16,15 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 from harness import WAVETAP, WORKLOADS, figure, main, peak_memory, recorded, run, spread, verdict
 
 NSYS = os.environ.get("NSYS") or shutil.which("nsys")
-COPIES, ROUNDS, STEPS = 6, 12, 8
+COPIES, ROUNDS, STEPS, PAIRS = int(os.environ.get("COPIES", 6)), 12, 8, 60
 
 
 def under_floor(scratch: Path, mode: str) -> list[object]:
@@ -58,30 +61,41 @@ def trainers(scratch: Path, copy: int) -> dict[str, list[object]]:
     return {name: command for name, command in commands.items() if NSYS or name != "nsys"}
 
 
+def start_trainers(
+    cleanup: ExitStack, scratch: Path, copies: Sequence[Mapping[str, list[object]]]
+) -> dict[str, list[socket.socket]]:
+    """Each command connects to the socket that has its name, and ends when that is closed."""
+    listeners = {name: cleanup.enter_context(socket.socket(socket.AF_UNIX)) for name in copies[0]}
+    for name, listener in listeners.items():
+        listener.bind(str(scratch / name))
+        listener.listen()
+        listener.settimeout(180)
+    for command in (command for commands in copies for command in commands.values()):
+        words, quiet = [str(word) for word in command], subprocess.DEVNULL
+        cleanup.enter_context(subprocess.Popen(words, stdin=quiet, stdout=quiet, stderr=quiet))
+    for listener in listeners.values():
+        cleanup.callback(listener.close)
+    return {
+        name: [cleanup.enter_context(listener.accept()[0]) for _ in copies]
+        for name, listener in listeners.items()
+    }
+
+
+def step_ms(trainer: socket.socket, steps: int = STEPS) -> float:
+    trainer.sendall(f"{steps}\n".encode())
+    return float(trainer.recv(64))
+
+
 def train(scratch: Path) -> None:
     """milliseconds for a step of train.py: the median of several processes, and their range"""
     # Step time drifts, and differs from process to process. So all stay alive and take short turns.
-    steps: dict[str, dict[socket.socket, list[float]]] = defaultdict(dict)
     with ExitStack() as cleanup:
-        listeners = {
-            name: cleanup.enter_context(socket.socket(socket.AF_UNIX)) for name in trainers(scratch, 0)
-        }
-        for name, listener in listeners.items():
-            listener.bind(str(scratch / name))
-            listener.listen()
-            listener.settimeout(180)
-        for copy in range(COPIES):
-            for command in trainers(scratch, copy).values():
-                words, quiet = [str(word) for word in command], subprocess.DEVNULL
-                cleanup.enter_context(subprocess.Popen(words, stdin=quiet, stdout=quiet, stderr=quiet))
-        for name, listener in listeners.items():
-            cleanup.callback(listener.close)
-            steps[name] = {cleanup.enter_context(listener.accept()[0]): [] for _ in range(COPIES)}
+        started = start_trainers(cleanup, scratch, [trainers(scratch, copy) for copy in range(COPIES)])
+        steps = {name: {trainer: list[float]() for trainer in each} for name, each in started.items()}
         turns = [turn for processes in steps.values() for turn in processes.items()]
         for seed in range(ROUNDS):
-            for connection, times in random.Random(seed).sample(turns, len(turns)):
-                connection.sendall(f"{STEPS}\n".encode())
-                times.append(float(connection.recv(64)))
+            for trainer, times in random.Random(seed).sample(turns, len(turns)):
+                times.append(step_ms(trainer))
 
     medians = {name: [statistics.median(times) for times in each.values()] for name, each in steps.items()}
     typical = {name: statistics.median(times) for name, times in medians.items()}
@@ -93,6 +107,49 @@ def train(scratch: Path) -> None:
     verdict(f"--launch-stacks at most 10% over that, at {over_plain:.3f} x", over_plain <= 1.10)
     if NSYS:
         verdict("below Nsight Systems", typical["wavetap"] < typical["nsys"])
+
+
+def attach(scratch: Path) -> None:
+    """train.py's step over that of a twin in the next moment, before and after 20 attaches"""
+    modes = {"eager": [], "graph": ["graph"]}
+    commands: dict[str, list[object]] = {
+        mode: [sys.executable, WORKLOADS / "train.py", scratch / mode, *words]
+        for mode, words in modes.items()
+    }
+
+    def over_twin(target: socket.socket, twin: socket.socket) -> float:
+        return statistics.median(step_ms(target, 3) / step_ms(twin, 3) for _ in range(PAIRS))
+
+    with ExitStack() as cleanup:
+        for mode, (target, twin) in start_trainers(cleanup, scratch, [commands] * 2).items():
+            command = [
+                WAVETAP,
+                "attach",
+                "-p",
+                int(ask_pid(target)),
+                "-o",
+                scratch / "out",
+                "--duration",
+                0.2,
+            ]
+            before, kernels = over_twin(target, twin), []
+            with ThreadPoolExecutor() as pool:
+                for _ in range(20):
+                    attached = pool.submit(run, *command, "-f", "none")
+                    while not attached.done():
+                        step_ms(target, 1)
+                    attached.result()
+                    kernels.append(
+                        json.loads(run(WAVETAP, "analyze", "--json", scratch / "out"))["kernels"]["count"]
+                    )
+            after = over_twin(target, twin)
+            print(f"  {mode}: {before:.4f} before, {after:.4f} after; {spread(kernels, 0)} kernels an attach")
+            verdict(f"back within 1%, at {after / before:.4f} x", after / before <= 1.01 and min(kernels) > 0)
+
+
+def ask_pid(trainer: socket.socket) -> bytes:
+    trainer.sendall(b"pid\n")
+    return trainer.recv(64)
 
 
 def launch(scratch: Path) -> None:
@@ -159,4 +216,4 @@ def memory(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    main({"train": train, "launch": launch, "memory": memory}, long=["memory"])
+    main({"train": train, "attach": attach, "launch": launch, "memory": memory}, long=["memory"])

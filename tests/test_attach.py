@@ -26,7 +26,11 @@ def test_a_running_program_gets_its_known_shares(start, attachable):
     assert report["recording"]["duration_ns"] == approx(1.5e9, rel=0.15) and report["telemetry"]
     [process] = report["processes"]
     assert (process["pid"], process["rank"]) == (target.pid, 3) and "shares" in str(process["command"])
-    assert "burn" in recording.said and "wrote" in recording.said and recording.one("select count(*) from samples")
+    assert (
+        "burn" in recording.said
+        and "wrote" in recording.said
+        and recording.one("select count(*) from samples")
+    )
     assert b"secret" not in recording.file("*_results.db").read_bytes()
     assert target.last_words() == "sound"
 
@@ -66,11 +70,23 @@ def test_200_cycles_harm_nothing_and_leave_nothing(start, attachable):
 def test_a_blocked_call_is_not_interrupted(start, attachable, way):
     target = start(attachable, "blocked", way)
     for _ in range(2):
-        assert "main" in [branch["name"] for branch in target.attach(*QUICK, seconds=0.1).report["waits"]["tree"]]
+        assert "main" in [
+            branch["name"] for branch in target.attach(*QUICK, seconds=0.1).report["waits"]["tree"]
+        ]
     assert target.last_words() == "sound"
 
 
-@pytest.mark.parametrize("case", ["registers", "in_library malloc", "in_library memcpy", "in_library read", "in_library write", "in_library fork"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "registers",
+        "in_library malloc",
+        "in_library memcpy",
+        "in_library read",
+        "in_library write",
+        "in_library fork",
+    ],
+)
 def test_a_lone_busy_thread_is_borrowed_safely(start, attachable, case):
     target = start(attachable, *case.split())
     for _ in range(15):
@@ -110,7 +126,12 @@ def test_each_attach_has_its_own_settings_and_files(start, attachable, tmp_path)
     assert second.report["waits"]["total_ns"] > 0 == second.report["markers"]["count"]
     assert second.file("*.pftrace") and "cannot trace MPI" in second.said
     for output in [[], [], ["-o", "same"], ["-o", "same"]]:
-        assert execute(EXECUTABLE, "attach", "-p", target.pid, "--duration", 0.02, *output, cwd=tmp_path).returncode == 0
+        assert (
+            execute(
+                EXECUTABLE, "attach", "-p", target.pid, "--duration", 0.02, *output, cwd=tmp_path
+            ).returncode
+            == 0
+        )
     assert [len(list((tmp_path / name).rglob("*.wtap"))) for name in ["wavetap-output", "same"]] == [2, 2]
 
 
@@ -131,7 +152,9 @@ def test_killing_wavetap_leaves_the_program_free(start, attachable, is_attached_
 def test_wavetap_may_end_at_any_moment_of_its_entry(start, attachable, tmp_path, number):
     target = start(attachable, "registers")
     for turn in range(40):
-        wavetap = start(EXECUTABLE, "attach", "-p", target.pid, "-o", tmp_path / str(turn), *QUICK, says=None).process
+        wavetap = start(
+            EXECUTABLE, "attach", "-p", target.pid, "-o", tmp_path / str(turn), *QUICK, says=None
+        ).process
         time.sleep(0.002 + turn * 0.0005)
         wavetap.send_signal(number)
         wavetap.wait(30)
@@ -160,7 +183,10 @@ def test_new_threads_and_children_are_followed(start, attachable):
         wavetap.proceed()
         recording = wavetap.finish()
     stacks = folded(recording)
-    assert {process["pid"] for process in recording.report["processes"]} == {target.pid, *children(target.pid)}
+    assert {process["pid"] for process in recording.report["processes"]} == {
+        target.pid,
+        *children(target.pid),
+    }
     assert all(under(stacks, name, "burn") > 10 for name in ["in_thread", "in_child", "light"])
     assert not any("memfd:wavetap" in Path(f"/proc/{pid}/maps").read_text() for pid in children(target.pid))
     assert target.last_words() == "sound"
@@ -221,12 +247,18 @@ def test_python_has_its_frames_and_a_word_on_markers(start):
 def test_a_program_that_wavetap_started_is_free_once_that_recording_is_over(start, attachable, tmp_path):
     first = start(EXECUTABLE, "run", "-o", tmp_path / "first", "--duration", 2, "--", attachable, "marked")
     target = type(first)(first.process, first.recorder)
-    [target.pid] = [pid for pid in children(first.pid) if "marked" in Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:2]]
+    [target.pid] = [
+        pid
+        for pid in children(first.pid)
+        if "marked" in Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:2]
+    ]
     assert "being recorded by the wavetap that started it" in target.refusal()
     while "wrote" not in first.process.stderr.readline():
         pass
     calls = target.attach().calls()
-    assert calls["tick"] == approx(calls["step"], abs=2) and calls["step"] > 20 and first.last_words() == "sound"
+    assert (
+        calls["tick"] == approx(calls["step"], abs=2) and calls["step"] > 20 and first.last_words() == "sound"
+    )
 
 
 def test_a_program_whose_file_was_replaced_keeps_its_names(start, attachable, tmp_path):
@@ -258,6 +290,8 @@ def test_redis_under_load(start, tmp_path):
         server.attach(*QUICK, seconds=0.05)
     stacks = folded(server.attach(seconds=1))
     assert under(stacks, "main", "aeMain") > 0.9 * sum(stacks.values()) > 50 and load.process.poll() is None
-    assert "rdb_last_bgsave_status:ok" in ask("info") and not re.search("crash|Accepting client|EINTR", (tmp_path / "log").read_text())
+    assert "rdb_last_bgsave_status:ok" in ask("info") and not re.search(
+        "crash|Accepting client|EINTR", (tmp_path / "log").read_text()
+    )
     ask("shutdown", "nosave")
     assert server.process.wait(30) == 0

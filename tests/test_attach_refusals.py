@@ -64,14 +64,18 @@ def test_a_container_gets_the_agent_through_memory(contained, has_proc):
         recording = target.attach()
         assert shares(recording)["heavy"] > 50 and recording.report["processes"][0]["pid"] == target.pid
     assert recording.by_name("samples")["heavy"]["module"] == "/app/attach_cases"
-    assert ("memfd:libwavetap-agent" in target.maps()) == has_proc and not os.listdir(f"/proc/{target.pid}/root/tmp")
+    assert ("memfd:libwavetap-agent" in target.maps()) == has_proc and not os.listdir(
+        f"/proc/{target.pid}/root/tmp"
+    )
     assert target.last_words() == "sound"
 
 
 def test_a_container_has_its_waits_markers_and_timers(contained, sampled):
     recording = contained("busy").attach(executable=[sampled, "denies_perf", EXECUTABLE], seconds=0.6)
     report = recording.report
-    assert report["samples"]["count"] > 5 and report["waits"]["total_ns"] > 0 and "request" in recording.calls()
+    assert (
+        report["samples"]["count"] > 5 and report["waits"]["total_ns"] > 0 and "request" in recording.calls()
+    )
 
 
 def test_the_chosen_library_is_the_containers(contained, agent):
@@ -120,7 +124,9 @@ def test_seccomp(start, attachable, filter):
     assert target.last_words() == "sound"
 
 
-@pytest.mark.parametrize(("compiler", "cause"), [(["cc", "-static"], "statically linked"), (["musl-gcc"], "built on musl")])
+@pytest.mark.parametrize(
+    ("compiler", "cause"), [(["cc", "-static"], "statically linked"), (["musl-gcc"], "built on musl")]
+)
 def test_programs_that_cannot_load_the_agent(start, tmp_path, compiler, cause):
     execute(*compiler, "-xc", "-", "-o", tmp_path / "plain", input=PLAIN)
     target = start(tmp_path / "plain")
@@ -153,7 +159,9 @@ def test_one_attach_at_a_time(start, attachable):
 
 def test_no_safe_point(start, attachable):
     target = start(attachable, "in_handler")
-    assert "safe point" in target.refusal() and "wavetap" not in target.maps() and target.last_words() == "sound"
+    assert (
+        "safe point" in target.refusal() and "wavetap" not in target.maps() and target.last_words() == "sound"
+    )
 
 
 def test_wrong_ids(start, attachable, contained, tmp_path):

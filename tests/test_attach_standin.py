@@ -10,7 +10,9 @@ from support.wavetap import wait_until
 
 def has_whole_steps(recording):
     kernels, steps = recording.calls("kernels"), recording.by_name("markers")["step"]
-    assert recording.lost == 0 and steps["calls"] > 20 and kernels["tick"] == approx(3 * kernels["node"], abs=4)
+    assert (
+        recording.lost == 0 and steps["calls"] > 20 and kernels["tick"] == approx(3 * kernels["node"], abs=4)
+    )
     assert steps["kernels"] == approx(4 * steps["calls"], abs=8)
     return recording.report["devices"][0]["name"] == "Stand-in GPU"
 
@@ -21,7 +23,9 @@ def test_cupti_is_started_and_finalised_at_each_attach(start, cuda):
     third = target.attach("--launch-stacks")
     assert has_whole_steps(first) and has_whole_steps(third) and third.report["launch_stacks"]["by_place"]
     assert second.report["kernels"]["count"] == 0 < second.report["memsets"]["count"]
-    assert "cudaGetDevice" in second.calls("api") and not {"cudaGetDevice", "cuLaunchKernel"} & set(third.calls("api"))
+    assert "cudaGetDevice" in second.calls("api") and not {"cudaGetDevice", "cuLaunchKernel"} & set(
+        third.calls("api")
+    )
     assert not target.own_threads() and target.last_words() == "3 0"
 
 
@@ -32,7 +36,9 @@ def test_an_idle_program_is_left_after_a_time_limit(start, cuda):
 
 def test_an_old_cupti_is_only_switched_off(start, build_on_standin):
     target = start(build_on_standin(12), "serve")
-    assert has_whole_steps(target.attach()) and has_whole_steps(target.attach()) and target.last_words() == "0 0"
+    assert (
+        has_whole_steps(target.attach()) and has_whole_steps(target.attach()) and target.last_words() == "0 0"
+    )
 
 
 @pytest.mark.parametrize(("case", "last_words"), [("late", "0 1"), ("own profiler", "0 1 0")])
@@ -70,7 +76,9 @@ def test_amd_takes_new_settings_at_each_attach(start, rocm, rocm_libraries):
     for recording in [first, third]:
         steps, tick = recording.by_name("markers")["step"], recording.by_name("kernels")["tick"]
         assert steps["kernels"] == approx(2 * steps["calls"], abs=4) and steps["calls"] > 20
-        assert recording.lost == 0 and tick["registers"] == 40 and "hipGetDevice" not in recording.calls("api")
+        assert (
+            recording.lost == 0 and tick["registers"] == 40 and "hipGetDevice" not in recording.calls("api")
+        )
     assert second.report["kernels"]["count"] == second.lost == 0 < second.report["copies"]["count"]
     assert "hipGetDevice" in second.calls("api") and target.last_words() == "clean"
 
@@ -79,4 +87,8 @@ def test_amd_without_its_variable_gets_the_cpu_side_and_the_reason(start, rocm, 
     target = start(rocm, "serve", env=rocm_libraries)
     recording = target.attach()
     assert "without ROCP_TOOL_ATTACH=1" in recording.said and recording.report["kernels"]["count"] == 0
-    assert recording.calls()["step"] > 20 and recording.report["waits"]["total_ns"] > 0 and target.last_words() == "clean"
+    assert (
+        recording.calls()["step"] > 20
+        and recording.report["waits"]["total_ns"] > 0
+        and target.last_words() == "clean"
+    )

@@ -71,4 +71,7 @@ def test_the_interpreter_does_not_hide_a_hot_python_function(record):
     recording = record(sys.executable, "-c", script, verb="sample")
     hot = recording.by_name("samples")["hot"]
     assert hot["own_ns"] == hot["total_ns"] > 0.8 * recording.report["samples"]["total_ns"]
-    assert "CPU time by Python function" in recording.said and "hot" in recording.report["headline"] + recording.said
+    assert (
+        "CPU time by Python function" in recording.said
+        and "hot" in recording.report["headline"] + recording.said
+    )

@@ -56,7 +56,9 @@ class Target(Running):
 
     def refusal(self, *flags, executable=(EXECUTABLE,), **options):
         folder = self.recorder.folder()
-        result = execute(*executable, "attach", "-p", self.pid, "-o", folder, "--duration", 0.1, *flags, **options)
+        result = execute(
+            *executable, "attach", "-p", self.pid, "-o", folder, "--duration", 0.1, *flags, **options
+        )
         assert result.returncode == 1 and not list(folder.glob("*")), result.stderr
         return flat(result.stderr)
 
