@@ -34,7 +34,7 @@ static pthread_t spawn(void *(*job)(void *)) {
   return thread;
 }
 
-APART void burn(long turns) { REPEAT(turns) asm volatile("" ::: "memory"); }
+APART void burn(long count) { REPEAT(count) asm volatile("" ::: "memory"); }
 APART void heavy(void) { burn(300000); asm volatile(""); }
 APART void light(void) { burn(100000); asm volatile(""); }
 APART void in_child(void) { burn(100000); asm volatile(""); }
@@ -111,11 +111,12 @@ CASE(blocked) { puts("ready"), block(argument, 1500), puts("sound"); }
 // One thread that is nearly always inside the C library.
 CASE(in_library) {
   static char from[32 << 20], to[32 << 20];
-  int null = open("/dev/null", O_WRONLY), zeroes = open("/dev/zero", O_RDONLY);
+  int null = open("/dev/null", O_WRONLY), zeroes = memfd_create("zeroes", 0);
+  CHECK(!ftruncate(zeroes, 1 << 16));
   UNTIL_TOLD REPEAT(20) {
     if (IS("malloc")) allocate_a_while();
     if (IS("memcpy")) memcpy(to, from, sizeof to - turn), keep(to), keep(from);
-    if (IS("read")) CHECK(read(zeroes, to, 1 << 16) == 1 << 16);
+    if (IS("read")) CHECK(pread(zeroes, to, 1 << 16, 0) == 1 << 16);
     if (IS("write")) CHECK(write(null, to, 1) == 1);
     if (IS("fork") && (fork() ?: (CHECK(dlopen("libm.so.6", RTLD_NOW)), exit(0), 0))) { int status; wait(&status), CHECK(!status); }
   }

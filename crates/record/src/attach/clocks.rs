@@ -12,14 +12,39 @@ use wavetap_wire::perf::{Alarm, SIGNAL};
 use crate::processes::{self, StatusFile};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
+/// For a thread that sleeps between any two looks.
+const CONVINCING_ADVANCES: u32 = 5;
+/// While a thread is in doubt, it is looked at often for this long.
+const YOUTH: Duration = Duration::from_millis(30);
 
 enum Clock {
     Perf(#[allow(dead_code, reason = "it runs until it is dropped")] Alarm),
     /// The agent's, which knows the thread by this id.
     Timer(u32),
-    /// The thread would not take the signal when we last looked. It was first seen at the first time.
-    Waiting([Instant; 2]),
+    /// The thread is not yet known to take the signal.
+    Waiting {
+        since: Instant,
+        due: Instant,
+        progress: Progress,
+    },
     Never,
+}
+
+/// `sigwait` unblocks what it waits for. Once woken, and until it gets a core, such a thread looks like one that runs
+/// with the signal open. So a running thread is believed only after it has been seen to get on.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    /// Its CPU time, and how often it had slept.
+    last: Option<[u64; 2]>,
+    advances: u32,
+}
+
+impl Progress {
+    fn is_convincing(&mut self, now @ [time, sleeps]: [u64; 2]) -> bool {
+        let before = self.last.replace(now).filter(|[before, _]| *before != time);
+        self.advances += u32::from(before.is_some());
+        before.is_some_and(|[_, slept]| slept == sleeps || self.advances >= CONVINCING_ADVANCES)
+    }
 }
 
 pub struct Clocks {
@@ -34,16 +59,19 @@ impl Clocks {
         Clocks { pid, period_ns, avoids_perf, threads: BTreeMap::new() }
     }
 
-    /// Tells whether there was a new thread. `give` is false if the agent cannot take an order now.
+    /// Tells whether to look again soon. `give` is false if the agent cannot take an order now.
     pub fn follow(&mut self, give: impl Fn(Order) -> bool) -> bool {
         let (now, mut gone, mut saw_new) = (Instant::now(), std::mem::take(&mut self.threads), false);
         for tid in processes::threads(self.pid) {
-            let known = gone.remove(&tid);
-            saw_new |= known.is_none();
-            let clock = match known.unwrap_or(Clock::Waiting([now; 2])) {
-                Clock::Waiting([since, due]) if due <= now => self
-                    .start(tid, &give)
-                    .unwrap_or(Clock::Waiting([since, now + LONGEST_WAIT.min(now - since)])),
+            let new = Clock::Waiting { since: now, due: now, progress: Progress::default() };
+            let clock = match gone.remove(&tid).unwrap_or(new) {
+                Clock::Waiting { since, due, mut progress } if due <= now => {
+                    let is_young = now - since < YOUTH;
+                    saw_new |= is_young;
+                    let is_in_doubt = progress.last.is_some() && now - since < LONGEST_WAIT;
+                    let due = if is_young || is_in_doubt { now } else { now + LONGEST_WAIT.min(now - since) };
+                    self.start(tid, &mut progress, &give).unwrap_or(Clock::Waiting { since, due, progress })
+                }
                 clock => clock,
             };
             self.threads.insert(tid, clock);
@@ -59,16 +87,28 @@ impl Clocks {
     }
 
     /// A thread that blocks the signal may be going to wait for all that it blocks, and must not get ours.
-    fn start(&self, tid: u32, give: impl Fn(Order) -> bool) -> Option<Clock> {
-        let is_in_sigwait = || {
-            let call =
-                fs::read_to_string(format!("/proc/{}/task/{tid}/syscall", self.pid)).unwrap_or_default();
-            call.split(' ').next().and_then(|call| call.parse().ok()) == Some(libc::SYS_rt_sigtimedwait)
+    fn start(&self, tid: u32, progress: &mut Progress, give: impl Fn(Order) -> bool) -> Option<Clock> {
+        let first_word = |file: &str| {
+            let text = fs::read_to_string(format!("/proc/{}/task/{tid}/{file}", self.pid)).ok()?;
+            text.split_whitespace().next().map(str::to_owned)
         };
-        let (was_in_sigwait, status) = (is_in_sigwait(), StatusFile::of_thread(self.pid, tid)?);
-        if status.is_ours() || was_in_sigwait {
+        let (before, status, after) =
+            (first_word("syscall"), StatusFile::of_thread(self.pid, tid)?, first_word("syscall"));
+        let was_in = |call: &str| [&before, &after].iter().any(|seen| seen.as_deref() == Some(call));
+        let usage = || {
+            Some([
+                first_word("schedstat")?.parse().ok()?,
+                status.text("voluntary_ctxt_switches").parse().ok()?,
+            ])
+        };
+        if status.is_ours() || was_in(&libc::SYS_rt_sigtimedwait.to_string()) {
             Some(Clock::Never)
-        } else if status.blocks(SIGNAL) || is_in_sigwait() {
+        } else if status.blocks(SIGNAL) {
+            *progress = Progress::default();
+            None
+        } else if was_in("running")
+            && usage().is_some_and(|usage| usage[0] > 0 && !progress.is_convincing(usage))
+        {
             None
         } else if let Some(alarm) =
             (!self.avoids_perf).then(|| Alarm::start(tid, self.period_ns).ok()).flatten()
