@@ -88,10 +88,9 @@ def test_the_chosen_library_is_the_containers(contained, agent):
 
 
 def test_our_own_library_comes_before_one_that_the_program_ships(start, attachable, agent, public):
-    for name in ["libwavetap-agent.so", "libwavetap-plugin.so"]:
-        shutil.copy(agent.with_name(name), public)
-        (public / name).chmod(0o644)
-    env = {"LD_PRELOAD": str(public / "libwavetap-plugin.so"), "LD_LIBRARY_PATH": str(public)}
+    Path(shutil.copy(agent, public)).chmod(0o644)
+    part = shutil.copy(public / "libroctx64.so.4", public / "libwavetap-part.so")
+    env = {"LD_PRELOAD": str(part), "LD_LIBRARY_PATH": str(public)}
     for user, folder in [([], agent.parent), (NOBODY, public)][: 1 + IS_ROOT]:
         target = start(*user, public / "attach_cases", "shares", env=env)
         target.attach()

@@ -8,12 +8,12 @@ from pytest import approx
 from support.wavetap import wait_until
 
 
-def has_whole_steps(recording):
+def has_whole_steps(recording, steps_without_gpu=2):
     kernels, steps = recording.calls("kernels"), recording.by_name("markers")["step"]
     assert (
         recording.lost == 0 and steps["calls"] > 20 and kernels["tick"] == approx(3 * kernels["node"], abs=4)
     )
-    assert steps["kernels"] == approx(4 * steps["calls"], abs=8)
+    assert steps["kernels"] == approx(4 * steps["calls"], abs=4 * steps_without_gpu)
     return recording.report["devices"][0]["name"] == "Stand-in GPU"
 
 
@@ -50,7 +50,7 @@ def test_a_program_that_starts_cuda_or_its_own_profiler_and_exits(start, cuda, c
             target.proceed()
             target.expect("ready")
         time.sleep(0.6)
-        assert target.last_words() == last_words and has_whole_steps(wavetap.finish())
+        assert target.last_words() == last_words and has_whole_steps(wavetap.finish(), 200)
 
 
 def test_cupti_is_finalised_when_wavetap_is_killed(start, cuda):

@@ -1,7 +1,6 @@
 //! Finds a thread at a safe point, and sends it on an errand.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use libc::user_regs_struct;
@@ -171,9 +170,18 @@ impl Stop {
                 (resume.rip - 2, if goes_on { libc::SYS_restart_syscall as u64 } else { resume.orig_rax });
         }
         let (start, words) = errand.prepare(&resume);
-        image.memory.write_all_at(stub::code(), errand.code).map_err(|_| Refusal::Changed)?;
-        Ok(image.memory.write_all_at(bytemuck::cast_slice(&words), start.rsp).is_ok()
+        self.write(errand.code, stub::code()).map_err(|_| Refusal::Changed)?;
+        Ok(self.write(start.rsp, &words).is_ok()
             && ptrace::setregs(Pid::from_raw(self.tid as i32), start).is_ok())
+    }
+
+    /// Some kernels let only ptrace write to code.
+    fn write(&self, address: u64, words: &[u64]) -> nix::Result<()> {
+        let thread = Pid::from_raw(self.tid as i32);
+        (address..)
+            .step_by(8)
+            .zip(words)
+            .try_for_each(|(at, word)| ptrace::write(thread, at as _, *word as _))
     }
 }
 

@@ -2,12 +2,15 @@
 
 use std::fs::File;
 use std::hash::{BuildHasher, Hasher, RandomState};
+use std::io::IoSlice;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
+use nix::sys::uio::{RemoteIoVec, process_vm_writev};
+use nix::unistd::Pid;
 use wavetap_stack::PAGE_BYTES;
 
 use super::image::Image;
@@ -22,6 +25,7 @@ const USER_SPACE_END: u64 = 1 << 47;
 
 /// Its thread ends when this is dropped, or a few seconds after wavetap has died.
 pub struct Deputy<'a> {
+    pid: Pid,
     memory: File,
     mailbox: u64,
     nonce: u64,
@@ -53,8 +57,16 @@ impl<'a> Deputy<'a> {
         let (memory, system_call) = (image.memory.try_clone()?, image.need("syscall")?);
         borrow::send(image, &errand, despite_seccomp)?;
         let Errand { area: mailbox, errno_location, .. } = errand;
-        let deputy =
-            Deputy { memory, mailbox, nonce, free: place::FREE, system_call, errno_location, gives_up };
+        let deputy = Deputy {
+            pid: Pid::from_raw(image.pid as i32),
+            memory,
+            mailbox,
+            nonce,
+            free: place::FREE,
+            system_call,
+            errno_location,
+            gives_up,
+        };
         let has_started = || match deputy.read::<u8>(errand.code) {
             Ok(_) => Ok(deputy.is_there().then_some(())),
             Err(refusal) => Err(refusal),
@@ -83,7 +95,15 @@ impl<'a> Deputy<'a> {
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Refusal> {
-        self.memory.write_all_at(bytes, address).map_err(|_| Refusal::Changed)
+        let is_written = match self.memory.write_all_at(bytes, address) {
+            // The file would stay with this program across an `exec`, but gVisor's cannot be written.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                let to = RemoteIoVec { base: address as usize, len: bytes.len() };
+                process_vm_writev(self.pid, &[IoSlice::new(bytes)], &[to]) == Ok(bytes.len())
+            }
+            outcome => outcome.is_ok(),
+        };
+        is_written.then_some(()).ok_or(Refusal::Changed)
     }
 
     /// Gives the address of a copy, which has a NUL after it.
@@ -98,10 +118,16 @@ impl<'a> Deputy<'a> {
         self.write(address, bytes).map(|()| address)
     }
 
-    pub fn begin_call(&self, function: u64, arguments: &[u64]) -> Result<(), Refusal> {
+    fn begin_call(&self, function: u64, arguments: &[u64]) -> Result<(), Refusal> {
         self.is_there().then_some(()).ok_or(Refusal::Changed)?;
         self.write(self.mailbox + place::FUNCTION, bytemuck::cast_slice(&[&[function], arguments].concat()))?;
         self.write(self.mailbox + place::STATE, &[CALL])
+    }
+
+    /// If wavetap dies, the thread ends soon after this call.
+    pub fn begin_last_call(&self, function: u64, arguments: &[u64]) -> Result<(), Refusal> {
+        self.begin_call(function, arguments)?;
+        self.write(self.mailbox + place::HASTE, &(stub::PATIENCE / 10 * 9).to_le_bytes())
     }
 
     /// `None` while the call is under way.
@@ -171,7 +197,7 @@ fn room_for_code(image: &mut Image) -> Option<u64> {
         .flat_map(|module| image.parts(module, libc::PT_LOAD, libc::PF_X))
         .map(|code| code.end);
     ends.find_map(|end| {
-        let start = end.checked_next_multiple_of(PAGE_BYTES)?.checked_sub(stub::code().len() as u64)?;
+        let start = end.checked_next_multiple_of(PAGE_BYTES)?.checked_sub(size_of_val(stub::code()) as u64)?;
         (start >= end).then_some(start)
     })
 }

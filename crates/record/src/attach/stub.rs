@@ -23,8 +23,10 @@ pub mod place {
     pub const FUNCTION: u64 = 16;
     pub const RESULT: u64 = 72;
     pub const NAP: u64 = 80;
+    /// How many naps fewer than usual the new thread waits for the next call.
+    pub const HASTE: u64 = 96;
     /// The rest is for the calls' own use.
-    pub const FREE: u64 = 96;
+    pub const FREE: u64 = 104;
 }
 
 pub const CALL: u8 = 1;
@@ -32,7 +34,7 @@ pub const END: u8 = 2;
 const NAP_NS: u64 = 100_000;
 /// In naps, each about half as long again as it asks for: how long the new thread waits for a call, and the borrowed
 /// one for its release.
-const PATIENCE: u64 = 30_000;
+pub const PATIENCE: u32 = 30_000;
 const LONGEST_HOLD: u64 = 64;
 const RED_ZONE: u64 = 128;
 /// glibc needs two signals to cancel threads and to change their user.
@@ -44,6 +46,7 @@ global_asm!(
     ".pushsection .rodata",
     ".globl wavetap_stub, wavetap_stub_end",
     ".hidden wavetap_stub, wavetap_stub_end",
+    ".balign 8",
     "wavetap_stub:",
     // Block signals, keeping the old mask on the stack.
     "mov rsi, rsp; mov rdx, rsp; call .Lset_mask",
@@ -70,29 +73,30 @@ global_asm!(
     ".Lset_mask: mov eax, 14; mov edi, 2; mov r10d, 8; syscall; ret",
     // The new thread.
     ".Lserve: push rbx; push rbp; push rax; mov rbx, rdi",
-    ".Lnext: mov ebp, {patience}",
+    ".Lnext: mov ebp, {patience}; sub ebp, [rbx + {haste}]",
     ".Lpoll: cmp byte ptr [rbx + {state}], {call}; ja .Lend; je .Lcall",
     "mov eax, 35; lea rdi, [rbx + {nap}]; xor esi, esi; syscall; dec ebp; jnz .Lpoll",
     ".Lend: mov eax, 11; mov rdi, rbx; mov esi, {mailbox}; syscall; pop rax; pop rbp; pop rbx; ret",
     ".Lcall: mov rdi, [rbx + {function} + 8]; mov rsi, [rbx + {function} + 16]; mov rdx, [rbx + {function} + 24]",
     "mov rcx, [rbx + {function} + 32]; mov r8, [rbx + {function} + 40]; mov r9, [rbx + {function} + 48]",
     "xor eax, eax; call [rbx + {function}]; mov [rbx + {result}], rax; mov byte ptr [rbx + {state}], 0; jmp .Lnext",
+    ".balign 8",
     "wavetap_stub_end:",
     ".popsection",
     area = const AREA_BYTES, mailbox = const MAILBOX_BYTES, nonce = const place::NONCE, state = const place::STATE,
     release = const place::RELEASE, function = const place::FUNCTION, result = const place::RESULT,
     nap = const place::NAP, nap_ns = const NAP_NS, patience = const PATIENCE, call = const CALL,
-    vectors = const VECTOR_STATE, red_zone = const RED_ZONE,
+    haste = const place::HASTE, vectors = const VECTOR_STATE, red_zone = const RED_ZONE,
 );
 
-pub fn code() -> &'static [u8] {
+pub fn code() -> &'static [u64] {
     unsafe extern "C" {
-        static wavetap_stub: u8;
-        static wavetap_stub_end: u8;
+        static wavetap_stub: u64;
+        static wavetap_stub_end: u64;
     }
     let [start, end] = [&raw const wavetap_stub, &raw const wavetap_stub_end];
-    // SAFETY: the two labels enclose constant bytes.
-    unsafe { std::slice::from_raw_parts(start, end as usize - start as usize) }
+    // SAFETY: the two labels enclose constant, aligned words.
+    unsafe { std::slice::from_raw_parts(start, (end as usize - start as usize) / 8) }
 }
 
 /// All are addresses in the process, but for the last two.

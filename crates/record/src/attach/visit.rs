@@ -77,7 +77,7 @@ fn enter(pid: u32, plan: &Plan) -> Result<(Image, Deputy<'_>, OwnedFd), Refusal>
     let cupti = std::env::var_os("WAVETAP_CUPTI").unwrap_or_default();
     let session = deputy.keep(plan.session.to_string().as_bytes())?;
     let (cupti, place) = (deputy.keep(cupti.as_bytes())?, deputy.keep(&(-1i32).to_le_bytes())?);
-    deputy.begin_call(entry, &[session, cupti, place])?;
+    deputy.begin_last_call(entry, &[session, cupti, place])?;
     let descriptor = deputy.wait(AGENT_LIMIT, || match deputy.result()?.map(|outcome| outcome as u32) {
         None => Ok(u32::try_from(deputy.read::<i32>(place)?).ok()),
         Some(outcome) if outcome == Outcome::AlreadyAttached as u32 => Err(Refusal::AlreadyAttached),
