@@ -120,29 +120,23 @@ def attach(scratch: Path) -> None:
     def over_twin(target: socket.socket, twin: socket.socket) -> float:
         return statistics.median(step_ms(target, 3) / step_ms(twin, 3) for _ in range(PAIRS))
 
-    with ExitStack() as cleanup:
-        for mode, (target, twin) in start_trainers(cleanup, scratch, [commands] * 2).items():
-            command = [
-                WAVETAP,
-                "attach",
-                "-p",
-                int(ask_pid(target)),
-                "-o",
-                scratch / "out",
-                "--duration",
-                0.2,
-            ]
-            before, kernels = over_twin(target, twin), []
-            with ThreadPoolExecutor() as pool:
-                for _ in range(20):
-                    attached = pool.submit(run, *command, "-f", "none")
-                    while not attached.done():
-                        step_ms(target, 1)
-                    attached.result()
-                    kernels.append(
-                        json.loads(run(WAVETAP, "analyze", "--json", scratch / "out"))["kernels"]["count"]
-                    )
-            after = over_twin(target, twin)
+    def cycle(mode: str) -> list[float]:
+        """Gives the kernels of each attach."""
+        target, out, kernels = pairs[mode][0], scratch / f"{mode}-out", []
+        command = [WAVETAP, "attach", "-p", int(ask_pid(target)), "-o", out, "--duration", 0.2, "-f", "none"]
+        for _ in range(20):
+            attached = pool.submit(run, *command)
+            while not attached.done():
+                step_ms(target, 1)
+            attached.result()
+            kernels.append(json.loads(run(WAVETAP, "analyze", "--json", out))["kernels"]["count"])
+        return kernels
+
+    with ExitStack() as cleanup, ThreadPoolExecutor(2 * len(modes)) as pool:
+        pairs = start_trainers(cleanup, scratch, [commands] * 2)
+        befores = [over_twin(*pair) for pair in pairs.values()]
+        for mode, before, kernels in zip(pairs, befores, list(pool.map(cycle, pairs))):
+            after = over_twin(*pairs[mode])
             print(f"  {mode}: {before:.4f} before, {after:.4f} after; {spread(kernels, 0)} kernels an attach")
             verdict(f"back within 1%, at {after / before:.4f} x", after / before <= 1.01 and min(kernels) > 0)
 

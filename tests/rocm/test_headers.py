@@ -19,6 +19,7 @@ COMMON += " source_agent=src_agent_id destination_agent=dst_agent_id bytes=alloc
 STRUCTS = {
     "ClientId": "client_id_t",
     "Tool": "tool_configure_result_t data=tool_data",
+    "AttachedTool": "tool_configure_attach_result_t attach=tool_attach detach=tool_detach data=tool_data",
     "RecordHeader": "record_header_t",
     "Callback": "callback_tracing_record_t context=context_id",
     "Arguments": "callback_tracing_hip_api_data_t first=args.hipGraphLaunch.graphExec",
@@ -100,7 +101,7 @@ def claims():
 def test_every_field_and_constant(root, tmp_path):
     lines = [f"static_assert({claim});" for claim in claims()]
     assert len(lines) > 200
-    headers = ["cstddef", "rocprofiler-sdk/rocprofiler.h", "rocprofiler-sdk/registration.h"]
+    headers = ["cstddef", "rocprofiler-sdk/rocprofiler.h", "rocprofiler-sdk/experimental/registration.h"]
     (tmp_path / "claims.cpp").write_text("\n".join([*(f"#include <{header}>" for header in headers), *lines]))
     options = ["-std=c++17", "-fsyntax-only", "-D__HIP_PLATFORM_AMD__", f"-I{root}/include"]
     result = execute("c++", *options, tmp_path / "claims.cpp")

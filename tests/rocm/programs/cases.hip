@@ -3,6 +3,7 @@
 #include <rocprofiler-sdk-roctx/roctx.h>
 
 #include <dlfcn.h>
+#include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -108,13 +109,39 @@ static void roctx_by_dlsym() {
   ((int (*)())dlsym(roctx, "roctxRangePop"))();
 }
 
+// Works until an empty line comes. At any other it moves to a new stream, which brings a new queue.
+static void serve() {
+  std::vector<int> host(1 << 14);
+  size_t bytes = host.size() * sizeof(int);
+  int *data, steps = 0;
+  hipStream_t stream = nullptr;
+  CHECK(hipMalloc(&data, bytes));
+  for (pollfd input{0, POLLIN};;) {
+    if (char line[64]; poll(&input, 1, 1) > 0) {
+      if (!fgets(line, sizeof line, stdin) || *line == '\n') break;
+      CHECK(hipStreamCreate(&stream));
+      puts("moved");
+    }
+    Range range("step");
+    host[0] = steps;
+    CHECK(hipMemcpy(data, host.data(), bytes, hipMemcpyHostToDevice));
+    demo::scale<<<1, 1, 0, stream>>>(data, 3), ticks(2, stream);
+    CHECK(hipMemcpy(host.data(), data, bytes, hipMemcpyDeviceToHost));
+    if (host[0] != 3 * steps || *count != 2 * steps + 2) puts("wrong"), exit(1);
+    if (!steps++) puts("ready");
+  }
+  puts(getenv("ROCP_TOOL_LIBRARIES") ?: getenv("ROCPROFILER_QUEUE_INTERPOSITION") ?: "sound");
+}
+
 int main(int, char **words) {
   std::string name = words[1];
   setvbuf(stdout, nullptr, _IOLBF, 0);
   if (name == "fork" && fork()) return wait(nullptr), 0;
+  if (name == "serve-late") puts("waiting"), getchar();
   CHECK(hipHostMalloc(&count, sizeof *count));
   *count = 0;
 
+  if (name == "serve" || name == "serve-late") return serve(), 0;
   if (name == "every-kind") every_kind();
   if (name == "graph") graph();
   if (name == "threads") threads();

@@ -7,7 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rustix::thread::set_name;
 use wavetap_wire::Session;
+use wavetap_wire::attach::THREAD_NAME;
 use wavetap_wire::record::Notice;
 
 use super::layouts::AttachedTool;
@@ -20,8 +22,11 @@ use crate::os::{self, as_function, own_pid};
 
 const OWN_NAME: &CStr = c"libwavetap-agent.so";
 const SDK_VARIABLE: &CStr = c"ROCPROFILER_REGISTER_LIBRARY";
+/// Unless this is 0, SDK 1.3 reports no kernel of a queue that is made after the attach.
+const QUEUE_VARIABLE: &CStr = c"ROCPROFILER_QUEUE_INTERPOSITION";
 /// The route sets these. A program started with them would abort, for want of the agent.
-const VARIABLES: [&CStr; 3] = [SDK_VARIABLE, c"ROCP_TOOL_LIBRARIES", c"ROCPROFILER_REGISTER_TOOL_ATTACHED"];
+const VARIABLES: [&CStr; 4] =
+    [SDK_VARIABLE, QUEUE_VARIABLE, c"ROCP_TOOL_LIBRARIES", c"ROCPROFILER_REGISTER_TOOL_ATTACHED"];
 
 /// The process in which the SDK took us.
 static TAKEN_IN: AtomicU32 = AtomicU32::new(0);
@@ -30,6 +35,8 @@ static TAKEN_IN: AtomicU32 = AtomicU32::new(0);
 pub struct Late {
     was_tried: bool,
     was_explained: bool,
+    /// HSA may yet start.
+    is_waiting: bool,
 }
 
 impl Late {
@@ -41,19 +48,10 @@ impl Late {
         let is_ready = ["librocprofiler-sdk-attach.so.1", "librocprofiler-sdk-attach.so"]
             .into_iter()
             .any(|name| Library::already_loaded(name).is_some());
-        if !is_ready && !std::mem::replace(&mut self.was_explained, true) {
-            let cause = match os::variable(c"ROCP_TOOL_ATTACH") {
-                None | Some(b"" | b"0") => {
-                    "the process was started without ROCP_TOOL_ATTACH=1. Set that when you next start it"
-                }
-                _ => {
-                    "the process has ROCP_TOOL_ATTACH, but HSA had not loaded librocprofiler-sdk-attach. That needs ROCm 7.1 or later, built with rocprofiler-register, and a process that has used the GPU"
-                }
-            };
-            tell(
-                Notice::GpuUnavailable,
-                &format!("AMD's kernels, copies and calls were not recorded: {cause}."),
-            );
+        let was_asked = !matches!(os::variable(c"ROCP_TOOL_ATTACH"), None | Some(b"" | b"0"));
+        self.is_waiting = was_asked && !is_ready;
+        if !is_ready && !was_asked && !std::mem::replace(&mut self.was_explained, true) {
+            explain("the process was started without ROCP_TOOL_ATTACH=1. Set that when you next start it");
         }
         is_ready
     }
@@ -78,6 +76,25 @@ impl Late {
     }
 }
 
+impl Drop for Late {
+    fn drop(&mut self) {
+        if self.is_waiting {
+            explain(
+                "the process has ROCP_TOOL_ATTACH, but HSA had not loaded librocprofiler-sdk-attach. That needs ROCm 7.1 or later, built with rocprofiler-register, and a process that has used the GPU",
+            );
+        }
+    }
+}
+
+fn explain(cause: &str) {
+    tell(Notice::GpuUnavailable, &format!("AMD's kernels, copies and calls were not recorded: {cause}."));
+}
+
+/// Whether the SDK's callbacks come here between attaches too.
+pub fn is_tool() -> bool {
+    TAKEN_IN.load(Relaxed) == own_pid()
+}
+
 fn become_tool() -> Result<(), String> {
     type Attach = unsafe extern "C" fn(*const u8, *const c_char) -> c_int;
 
@@ -89,8 +106,11 @@ fn become_tool() -> Result<(), String> {
     let attach = attach.ok_or("its rocprofiler-register cannot attach. That needs ROCm 7.1 or later")?;
     // The call aborts the program if it finds no SDK.
     let sdk = library::find()?.file_with(SET_TABLE).unwrap_or("".as_ref()).as_os_str().as_bytes();
-    let setting = [&1u32.to_le_bytes(), SDK_VARIABLE.to_bytes_with_nul(), sdk, b"\0"].concat();
+    let [sdk_name, queue_name] = [SDK_VARIABLE, QUEUE_VARIABLE].map(CStr::to_bytes_with_nul);
+    let setting = [&2u32.to_le_bytes(), sdk_name, sdk, b"\0", queue_name, b"0\0"].concat();
     let before = VARIABLES.map(|name| os::variable(name).and_then(|value| CString::new(value).ok()));
+    // The SDK's threads take our name, and outlive us.
+    let _ = set_name(c"rocprofiler-sdk");
     // SAFETY: the block is a count and that many pairs of C strings. The call changes the environment under the
     // program's threads itself, and we only put it back.
     let status = unsafe {
@@ -103,6 +123,7 @@ fn become_tool() -> Result<(), String> {
         }
         status
     };
+    let _ = set_name(THREAD_NAME);
     tracer::get().map(|_| TAKEN_IN.store(own_pid(), Relaxed)).ok_or(format!(
         "rocprofiler-sdk did not take wavetap (status {status}). It takes tools only once, so restart a process that another has profiled"
     ))

@@ -9,7 +9,7 @@ use wavetap_wire::clock::boot_time_ns;
 use wavetap_wire::record::{CodeObject, Head, Kind, Symbol, words_of};
 
 use super::layouts::{self, Callback, ENTER, STORED_IN_MEMORY, operation, read};
-use super::{flusher, tracer};
+use super::{flusher, late, tracer};
 use crate::os::{KeepErrno, c_bytes};
 use crate::writer::{Text, Writer};
 use crate::{link, thread};
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn on_code_object(callback: Callback, _scratch: *mut u64, 
         flusher::begin_in_this_process(tracer);
     }
     // A forked child unloads its parent's kernels as it exits, and the lock may have been held at the fork.
-    if !flusher::has_begun() {
+    if !flusher::has_begun() && !late::is_tool() {
         return;
     }
     // SAFETY: the payload is the operation's, and its text is null or a C string.
@@ -109,6 +109,10 @@ pub unsafe extern "C" fn on_code_object(callback: Callback, _scratch: *mut u64, 
             (operation::REGISTER_SYMBOL, _) => {
                 let id = read::<layouts::Symbol>(callback.payload).id;
                 with_symbols(|symbols| symbols.unloaded.push((id, boot_time_ns())));
+                // Between attaches there is no flusher to do it.
+                if late::is_tool() {
+                    forget_unloaded();
+                }
             }
             _ => {}
         }
