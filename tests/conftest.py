@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -7,6 +8,9 @@ from support.wavetap import Recorder, execute
 
 TOOLS = ROOT / "target" / "test-tools"
 STANDIN = ROOT / "tests" / "standin"
+
+# A shell starts a background job with this ignored, and the tests' programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def compile_c(output, *arguments):

@@ -29,6 +29,14 @@ def test_cupti_is_started_and_finalised_at_each_attach(start, cuda):
     assert not target.own_threads() and target.last_words() == "3 0"
 
 
+def test_cupti_is_never_finalised_under_a_graph(start, cuda):
+    target = start(cuda, "serve", "graph")
+    allocations, whole = target.attach("--trace", "alloc"), target.attach()
+    assert has_whole_steps(whole) and whole.report["graphs"]
+    assert all("uses CUDA graphs" in recording.said for recording in [allocations, whole])
+    assert not target.own_threads() and target.last_words() == "0 0"
+
+
 def test_an_idle_program_is_left_after_a_time_limit(start, cuda):
     target = start(cuda, "serve", "idle")
     assert "not finalised" in target.attach().said and target.last_words() == "0 0"

@@ -78,7 +78,8 @@ def test_a_full_disk_costs_the_export_and_not_the_journal(markers, tmp_path, uns
     """
     result = execute(*unshare, "sh", "-c", script, "-", tmp_path, EXECUTABLE, markers, env={"TMPDIR": "/tmp"})
     assert result.returncode == 0 and "Not all files were written" in result.stderr, result.stderr
-    assert result.stdout.startswith("sh.wtap\nsh -c") and "600,000 markers; nothing lost" in result.stdout
+    assert result.stdout.startswith("sh.wtap\nsh -c") and "600,000 markers" in result.stdout
+    assert "nothing lost" in result.stdout
 
 
 def test_a_kernel_that_does_not_trust_the_tsc(cuda, tmp_path, unshare):

@@ -171,7 +171,10 @@ CASE(serve) {
   gpu_init();
   gpu_begin_capture(), gpu_launch("node", 1, 7, 1000), gpu_end_capture();
   UNTIL_TOLD {
-    if (!IS("idle")) IN_RANGE("step") launches(3), gpu_launch_graph(), gpu_memset(8), gpu_get_device(), gpu_synchronize();
+    if (!IS("idle")) IN_RANGE("step") {
+      launches(3), IS("graph") ? gpu_launch_graph() : gpu_launch("node", 1, 7, 1000);
+      gpu_memset(8), gpu_get_device(), gpu_synchronize();
+    }
     usleep(1000);
   }
   CUpti_SubscriberHandle handle;

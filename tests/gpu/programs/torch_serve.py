@@ -24,9 +24,15 @@ if sys.argv[1] == "graph":
         step()
     step = graph.replay
 
-print("ready", flush=True)
-while not select.select([sys.stdin], [], [], 0)[0]:
+
+def checked_step():
     with torch.cuda.nvtx.range("step"):
         step()
     assert torch.allclose(model[0].weight.grad, expected)
+
+
+checked_step()  # The first loads kernels, which can outlast a short attach.
+print("ready", flush=True)
+while not select.select([sys.stdin], [], [], 0)[0]:
+    checked_step()
 print("sound")

@@ -1,8 +1,8 @@
 //! Runtime and driver calls: which to trace, and their entries and exits.
 
 use std::ptr::null;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use wavetap_wire::record::{Api, CallClass, EXPECTS_WORK, Head, Kind, MAY_GIVE_WORK};
 use wavetap_wire::{Kinds, calls};
@@ -19,6 +19,8 @@ const MAX_CALLBACK_ID: u32 = 1536;
 
 /// While a stream is being captured, a launch may become a graph's node rather than run.
 static OPEN_CAPTURES: AtomicU32 = AtomicU32::new(0);
+/// Never cleared, since the graph may outlive the recording.
+static HAS_SEEN_GRAPH: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -37,6 +39,7 @@ struct Function {
     class: CallClass,
     role: Role,
     traced: bool,
+    uses_graph: bool,
 }
 
 /// By callback id.
@@ -83,6 +86,10 @@ impl CallTable {
         self.select(|function| matches!(function.role, Role::BeginsCapture | Role::EndsCapture))
     }
 
+    pub fn graph_calls(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.select(|function| function.uses_graph)
+    }
+
     pub fn traced_calls(&self) -> impl Iterator<Item = (u32, u32)> {
         self.select(|function| {
             function.traced && matches!(function.role, Role::Plain | Role::RunsKernel | Role::MovesData)
@@ -121,7 +128,12 @@ fn describe(name: &'static str, kinds: Kinds) -> Function {
         CallClass::Allocate => Kinds::CUDA_CALLS | Kinds::ALLOCATIONS,
         CallClass::Wait => Kinds::CUDA_CALLS,
     };
-    Function { name: Text::new(name.as_bytes()), class, role, traced: kinds.has(wanted_by) }
+    let uses_graph = starts(&["GraphLaunch", "GraphInstantiate", "GraphUpload"]);
+    Function { name: Text::new(name.as_bytes()), class, role, traced: kinds.has(wanted_by), uses_graph }
+}
+
+pub fn has_seen_graph() -> bool {
+    HAS_SEEN_GRAPH.load(Relaxed)
 }
 
 pub fn is_capturing() -> bool {
@@ -145,6 +157,9 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) -> bool
 
     if call.site == CALL_ENTER {
         *state = 0;
+        if function.uses_graph {
+            HAS_SEEN_GRAPH.store(true, Relaxed);
+        }
         thread::with(1, |Thread { open_call, writer, stacks, .. }| {
             let connection = link::state();
             if open_call.connection != connection {

@@ -143,12 +143,11 @@ impl Tracer {
         self.set_callback(domain::RESOURCE, layouts::MODULE_LOADED, session.kinds.has(Kinds::KERNELS));
         self.set_callback(domain::STATE, layouts::FATAL_ERROR, true);
         self.set_callback(domain::STATE, layouts::ERROR, true);
-        // A graph capture may begin before the recorded window does.
-        self.calls
-            .current()
-            .into_iter()
-            .flat_map(CallTable::capture_calls)
-            .for_each(|(domain, id)| self.set_callback(domain, id, true));
+        if let Some(table) = self.calls.current() {
+            // A graph capture may begin before the recorded window does.
+            let calls = table.capture_calls().chain(table.graph_calls().filter(|_| session.is_attached()));
+            calls.for_each(|(domain, id)| self.set_callback(domain, id, true));
+        }
         Ok(())
     }
 
@@ -235,12 +234,12 @@ impl Tracer {
     pub fn reset(&self) {
         self.promise_zeroed_buffers(false);
         // Finalising synchronises every context, which would spoil a capture.
-        let is_finalized = if handover::program_uses_cupti() {
+        let has_left = if handover::program_uses_cupti() {
             !calls::is_capturing() && self.finalize().is_some()
         } else {
-            self.cupti.api_version() >= SAFE_TO_FINALIZE && self.finalize_in_program()
+            self.cupti.api_version() >= SAFE_TO_FINALIZE && self.leave_in_program()
         };
-        if is_finalized { self.is_subscribed.store(false, Relaxed) } else { self.unsubscribe() }
+        if has_left { self.is_subscribed.store(false, Relaxed) } else { self.unsubscribe() }
     }
 
     fn unsubscribe(&self) {
@@ -250,7 +249,7 @@ impl Tracer {
     }
 
     /// At a detach the program is running, so it is safest for one of its own threads to do it, between two calls.
-    fn finalize_in_program(&self) -> bool {
+    fn leave_in_program(&self) -> bool {
         self.finalize_in.store(ANY_CALL, SeqCst);
         for waited in 0.. {
             let gives_up = waited >= IDLE_LIMIT || attach::is_exiting();
@@ -264,6 +263,13 @@ impl Tracer {
                 break;
             }
             link::nap(Duration::from_millis(1));
+        }
+        if calls::has_seen_graph() {
+            tell(
+                Notice::Remark,
+                "CUPTI was switched off and not finalised, which can break a program that uses CUDA graphs. The \
+                 program may stay a few percent slower.",
+            );
         }
         true
     }
@@ -289,8 +295,13 @@ impl Tracer {
                 && self.finalize_in.compare_exchange(ANY_CALL, FINALIZING, SeqCst, SeqCst).is_ok()
             {
                 let _errno = KeepErrno::new();
-                // SAFETY: this is an exit callback, and all our buffers are back.
-                unsafe { (self.cupti.finalize)() };
+                // With CUPTI 13.0, a replaying graph faulted after about one finalisation in three, even on an idle GPU.
+                if calls::has_seen_graph() {
+                    self.unsubscribe();
+                } else {
+                    // SAFETY: this is an exit callback, and all our buffers are back.
+                    unsafe { (self.cupti.finalize)() };
+                }
                 self.finalize_in.store(0, SeqCst);
             }
         } else if call.site != layouts::CALL_ENTER && CUDA.is_this_thread() {

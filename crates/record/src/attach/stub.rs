@@ -32,10 +32,10 @@ pub mod place {
 pub const CALL: u8 = 1;
 pub const END: u8 = 2;
 const NAP_NS: u64 = 100_000;
-/// In naps, each about half as long again as it asks for: how long the new thread waits for a call, and the borrowed
-/// one for its release.
+/// In naps, each about half as long again as it asks for: how long the new thread waits for a call.
 pub const PATIENCE: u32 = 30_000;
-const LONGEST_HOLD: u64 = 64;
+/// The same for the borrowed thread's release. On a crowded machine a long pause does less harm than an early fork.
+const LONGEST_HOLD: u64 = 6_000;
 const RED_ZONE: u64 = 128;
 /// glibc needs two signals to cancel threads and to change their user.
 const BLOCKED: u64 = !(3 << 31);
@@ -108,7 +108,7 @@ pub struct Errand {
     pub detach_thread: u64,
     pub errno_location: u64,
     pub nonce: u64,
-    /// The thread waits for its release, for a few milliseconds at most.
+    /// The thread waits for its release, for about a second at most.
     pub holds: bool,
 }
 

@@ -143,7 +143,7 @@ impl Code {
                 (None, Some(binary)) if !is_tool => {
                     (FunctionKind::Nameless, format!("{file_name}+{:#x}", binary.function_start(offset)))
                 }
-                (None, _) => (FunctionKind::Nameless, format!("[{file_name}]")),
+                (None, _) => (FunctionKind::Nameless, format!("[{}]", file_name.trim_matches(['[', ']']))),
             };
             let function = Function { kind, name, module: loaded.path.to_string_lossy().into(), file };
             let function = sink.stacks.function(function, &mut sink.journal);

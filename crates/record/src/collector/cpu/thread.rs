@@ -12,8 +12,10 @@ use super::Code;
 use crate::collector::merge::Record;
 use crate::collector::sink::Sink;
 
-/// After so many periods with no sample, the stacks at the two ends say nothing of what ran between them.
+/// After so many more periods with no sample than in the thread's recent gaps together, the stacks at the two ends say
+/// nothing of what ran between them. A loop of system calls has long gaps by chance.
 const LONGEST_GUESS: i64 = 25;
+const RECENT_GAPS: i64 = 8;
 
 /// The stack up to one frame.
 #[derive(Clone, Copy, Default)]
@@ -34,6 +36,8 @@ pub struct ThreadStack {
     last_sample: Option<(Timestamp, StackId)>,
     /// CPU time that no sample stands for yet.
     unsampled_ns: i64,
+    /// A fading sum of the periods in the kernel before each sample.
+    recent_gaps: i64,
     pub next_call: Option<StackId>,
     pub samples: u64,
 }
@@ -162,9 +166,11 @@ impl ThreadStack {
         let last = self.last_sample.replace((time, stack));
         let Some(thread) = wanted_of.filter(|_| sink.is_sampling_at(time)) else { return };
         sink.put_off_samples += sample.signals.saturating_sub(1).min(1 << 20);
+        let longest_guess = LONGEST_GUESS + self.recent_gaps;
+        self.recent_gaps += kernel_samples.min(longest_guess) - self.recent_gaps / RECENT_GAPS;
         if kernel_samples > 0 {
             let shared = last.map_or(Some(stack), |(_, last)| sink.stacks.shared(stack, last));
-            let caller = shared.filter(|_| kernel_samples <= LONGEST_GUESS);
+            let caller = shared.filter(|_| kernel_samples <= longest_guess);
             in_kernel(thread, caller, kernel_samples as u64, (last.map(|(time, _)| time), time), sink);
         }
         sink.cpu(
