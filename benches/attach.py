@@ -36,8 +36,8 @@ def first_sample_ms(scratch: Path, pid: int) -> float:
     run(WAVETAP, "attach", "-p", pid, "-o", scratch / "out", "--duration", 0.2)
     [file] = (scratch / "out").glob("*.db")
     with closing(sqlite3.connect(file)) as database:
-        firsts = ["select min(timestamp) from samples", "select min(start) from regions"]
-        return (max(int(database.execute(query).fetchone()[0]) for query in firsts) - began) / 1e6
+        firsts = dict(database.execute("select category, min(timestamp) from samples group by category"))
+    return (int(max(firsts["CPU_FRAME"], firsts["MARKER_CORE_RANGE_API"])) - began) / 1e6
 
 
 def entry(scratch: Path) -> None:

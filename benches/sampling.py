@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import random
+import select
 import shutil
+import signal
 import statistics
+import subprocess
 import sys
-from collections import Counter, defaultdict
+import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from harness import WAVETAP, WORKLOADS, figure, main, run, spread, verdict
 
-ROUNDS = 41
+ROUNDS, TURN_S = 21, 0.02
 SHARES = """import time
 def spin(seconds):
     end = time.thread_time() + seconds
@@ -95,6 +102,33 @@ def print_size(scratch: Path, stacks: Stacks) -> None:
     verdict(f"100 bytes a sample or less, at {size:.0f}", size <= 100)
 
 
+def in_turns(commands: Mapping[str, list[object]], seed: int) -> dict[str, float]:
+    """The seconds that each needs between its two lines. A shared machine's speed drifts, so they take short turns."""
+    with ExitStack() as cleanup:
+        waiting, pipe, order = {}, subprocess.PIPE, random.Random(seed)
+        for name, command in commands.items():
+            words = [str(word) for word in command]
+            process = subprocess.Popen(
+                words, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0, start_new_session=True
+            )
+            cleanup.enter_context(process)
+            cleanup.callback(os.killpg, process.pid, signal.SIGCONT)
+            assert process.stdin and process.stdout and process.stdout.readline() == b"ready\n"
+            os.killpg(process.pid, signal.SIGSTOP)
+            process.stdin.write(b"\n")
+            waiting[name] = process
+        times = dict.fromkeys(commands, 0.0)
+        while waiting:
+            for name, process in order.sample(list(waiting.items()), len(waiting)):
+                began = time.monotonic()
+                os.killpg(process.pid, signal.SIGCONT)
+                if select.select([process.stdout], [], [], TURN_S)[0]:
+                    del waiting[name]
+                os.killpg(process.pid, signal.SIGSTOP)
+                times[name] += time.monotonic() - began
+        return times
+
+
 def slowdown(scratch: Path) -> None:
     """mixed.py's elapsed time over that of a bare run in the same round"""
     run("cc", "-O2", "-shared", "-fPIC", WORKLOADS / "empty_handler.c", "-o", scratch / "empty.so")
@@ -106,17 +140,15 @@ def slowdown(scratch: Path) -> None:
     }
     if shutil.which("perf"):
         tools["perf"] = under_perf(scratch)
-    times = defaultdict(list)
-    for seed in range(ROUNDS):
-        for name in random.Random(seed).sample(list(tools), len(tools)):
-            times[name].append(figure("wall", run(*tools[name], *program)))
+    commands = {name: [*tool, *program, "wait"] for name, tool in tools.items()}
+    rounds = [in_turns(commands, seed) for seed in range(ROUNDS)]
+    ratios = {name: [times[name] / times["bare"] for times in rounds] for name in tools if name != "bare"}
+    # It stops the program itself, so it cannot take turns.
     if shutil.which("py-spy"):
-        times["py-spy --native"] = [
-            figure("wall", run(*under_py_spy(scratch, 1000, "--native"), *program)) for _ in range(3)
-        ]
-    ratios = {name: [own / bare for own, bare in zip(each, times["bare"])] for name, each in times.items()}
-    for name in sorted(set(ratios) - {"bare"}):
-        print(f"  {name:<16} {spread(ratios[name], 3)}")
+        spied = [*under_py_spy(scratch, 1000, "--native"), *program]
+        ratios["py-spy --native"] = [figure("wall", run(*spied)) / figure("wall", run(*program)) for _ in range(3)]
+    for name, each in ratios.items():
+        print(f"  {name:<16} {spread(each, 3)}")
     own, floor = (statistics.median(ratios[name]) for name in ["wavetap", "empty handler"])
     verdict("at most 3 points over the empty handler, and under 10%", own <= floor + 0.03 and own < 1.1)
     print_size(scratch, own_stacks(scratch))

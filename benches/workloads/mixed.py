@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import time
 import zlib
 
@@ -14,6 +15,9 @@ def nest(depth: int) -> int:
     return len(rows) + len(re.findall(r"\d+", text)) + zlib.crc32(zlib.compress(text.encode()))
 
 
+if sys.argv[1:] == ["wait"]:
+    print("ready", flush=True)
+    input()
 wall, cpu = time.monotonic(), time.thread_time()
 total = sum(nest(i % 30) for i in range(120))
-print(f"wall={time.monotonic() - wall:.4f} cpu={time.thread_time() - cpu:.4f} sum={total}")
+print(f"wall={time.monotonic() - wall:.4f} cpu={time.thread_time() - cpu:.4f} sum={total}", flush=True)
