@@ -296,6 +296,19 @@ def test_times_that_a_spreadsheet_rounded_are_refused(tmp_path, rounded):
     assert "a spreadsheet has rounded" in fail("analyze", save_again(tmp_path / "copy.csv", rounded))
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_row_of_totals_is_named_and_is_no_kernel(tmp_path, ending):
+    with open(GEMM, newline="") as file:
+        rows = list(csv.DictReader(file))
+    totals = {name: sum(int(row[name]) for row in rows) for name in ["Start_Timestamp", "End_Timestamp"]}
+    with open(tmp_path / "copy.csv", "w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], lineterminator=ending)
+        writer.writeheader()
+        writer.writerows([*rows, {"Kind": "Total", **totals}])
+    report = analyze(tmp_path / "copy.csv")
+    assert report["kernels"] == analyze(GEMM)["kernels"] and f"line {len(rows) + 2}" in warnings(report)
+
+
 def test_a_folder_counts_each_event_once(tmp_path):
     trace = unpack(KINETO, tmp_path)
     expected = analyze(trace)["kernels"]

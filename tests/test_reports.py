@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from pytest import approx
 from support import FIXTURES
 from support.wavetap import Recording, flat, wavetap
 
@@ -38,6 +39,27 @@ def test_hip_recording():
     }
     assert recording.calls("api")["hipLaunchKernel"] == 4 and "hsa_queue_create" in recording.calls("api")
     assert [device["name"] for device in report["devices"]] == ["AMD Instinct MI300X"]
+
+
+def test_sampled_recording():
+    recording = Recording(FIXTURES / "v3-cpu.wtap")
+    report, functions = recording.report, recording.by_name("samples")
+    seconds = [functions[name]["total_ns"] / 1e9 for name in ["half", "third", "fifth"]]
+    assert seconds == approx([1, 0.6, 0.4], abs=0.02) and report["samples"]["count"] == 1992
+    waits = {(wait["place"]["code"] or "?").split()[0]: wait for wait in report["waits"]["by_place"]}
+    seconds = [waits[name]["total_ns"] / 1e9 for name in ["on_lock", "on_pipe", "on_sleep"]]
+    assert seconds == approx([0.3, 0.6, 0.9], abs=0.04) and report["telemetry"]
+    assert "waiter" in [thread["name"] for thread in report["threads"]]
+
+
+def test_recording_with_launch_stacks():
+    report = Recording(FIXTURES / "v3-launches.wtap").report
+    assert [(total["place"]["code"], total["kernels"]) for total in report["launch_stacks"]["by_place"]] == [
+        ("decode (launch_cases.py:16)", 80),
+        ("encode (launch_cases.py:12)", 80),
+    ]
+    idle = report["findings"][0]
+    assert "collate (launch_cases.py:20)" in idle["cause"] and idle["change"].startswith("Load data ahead")
 
 
 def test_managed_memory_recording():

@@ -71,6 +71,13 @@ def test_known_waits_are_under_their_stacks(record, build_sampled, options):
     assert {"main", "on_lock"} <= set(names) and "[truncated]" not in names
 
 
+def test_waits_that_begin_while_wavetap_is_held_up_count_in_full(record, sampled):
+    script = 'kill -STOP $PPID; (sleep 0.2; kill -CONT $PPID) & exec "$0" waits'
+    recording = record("sh", "-c", script, sampled)
+    total_ns = sum(wait["total_ns"] for wait in recording.report["waits"]["by_place"])
+    assert total_ns / 1e9 == approx(2 * sum(map(float, recording.stdout.split())), abs=0.15)
+
+
 @pytest.mark.parametrize("depth", [700, 30_000])
 def test_deep_stacks_are_whole(record, sampled, depth):
     stacks = folded(record(sampled, "deep", depth, verb="sample"))

@@ -62,6 +62,12 @@ impl Status {
     }
 }
 
+/// On the clock since boot, and at most a tick late.
+pub fn thread_start_ns(tid: u32) -> Option<u64> {
+    Status::read(tid)
+        .map(|status| (status.start_ticks + 1) * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
+}
+
 pub fn parent_of(pid: u32) -> u32 {
     living_parent_of(pid).unwrap_or_else(std::os::unix::process::parent_id)
 }

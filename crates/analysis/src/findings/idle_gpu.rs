@@ -5,7 +5,10 @@ use crate::{Finding, IdleCode, IdleGap, NextStep, Place, Report};
 
 /// By words in the name of what the host was doing.
 const REMEDIES: [(&[&str], &str); 6] = [
-    (&["launch", "moduleload"], "A kernel's first launch loads its code, so warm up first, or load eagerly."),
+    (
+        &["launchkernel", "launchcooperative", "moduleload"],
+        "A kernel's first launch loads its code, so warm up first, or load eagerly.",
+    ),
     (
         &["load", "fetch", "collate", "getitem"],
         "Load data ahead, in other threads or processes (DataLoader's num_workers).",
@@ -14,7 +17,10 @@ const REMEDIES: [(&[&str], &str); 6] = [
         &["mpi_", "nccl", "c10d", "gloo"],
         "Queue the next work before communicating, or send without blocking.",
     ),
-    (&["malloc", "free", "hostalloc", "register"], "Allocate and pin memory once, and reuse it."),
+    (
+        &["malloc", "memalloc", "hostalloc", "cudafree", "hipfree", "hostfree", "memfree", "hostregister"],
+        "Allocate and pin memory once, and reuse it.",
+    ),
     (&["memcpy"], "Copy asynchronously from pinned memory, with the next work already queued."),
     (&["synchronize"], "The host waits for another GPU or process. Give this GPU work meanwhile."),
 ];

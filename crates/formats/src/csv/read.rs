@@ -101,8 +101,12 @@ impl Tables {
         let (mut long_times, mut rounded_times, mut unread) = (0, 0, None);
         while sheet.advance()? {
             let times = sheet.number(columns.start)?.zip(sheet.number(columns.end)?);
-            let Some((start, end)) = times.filter(|(start, end)| start <= end && sheet.has(last_column))
-            else {
+            // Such as a row of totals.
+            let is_no_kernel = contents == Contents::Kernels
+                && sheet.text(columns.name).is_empty()
+                && sheet.text(columns.agent).is_empty();
+            let is_whole = sheet.has(last_column) && !is_no_kernel;
+            let Some((start, end)) = times.filter(|(start, end)| start <= end && is_whole) else {
                 unread.get_or_insert((sheet.line(), 0)).1 += 1;
                 continue;
             };

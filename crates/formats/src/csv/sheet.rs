@@ -27,6 +27,8 @@ pub struct Sheet {
     row: ByteRecord,
     /// Lines before the header.
     skipped: u64,
+    /// The reader stops after a row's `\n`, but between its `\r\n`.
+    reads_past_row: bool,
     decimal_mark: char,
 }
 
@@ -76,6 +78,7 @@ impl Sheet {
                         columns,
                         row,
                         skipped,
+                        reads_past_row: line.ends_with(b"\n"),
                         decimal_mark: if separator == b';' { ',' } else { '.' },
                     });
                 }
@@ -110,7 +113,8 @@ impl Sheet {
     }
 
     pub fn line(&self) -> u64 {
-        self.skipped + self.row.position().map_or(0, |position| position.line())
+        let (after, before) = (self.reader.position(), self.row.position().map_or(0, |start| start.line()));
+        self.skipped + (after.line() - u64::from(self.reads_past_row)).max(before).max(after.record())
     }
 
     pub fn has(&self, column: Option<usize>) -> bool {

@@ -288,7 +288,7 @@ impl Collector {
         self.sink.saw_pause |= decoder.paused;
         let live = LiveProcess::find(pid);
         let Sink { sampling, telemetry, .. } = &self.sink;
-        let watch = (sampling.waits || sampling.scheduling).then(|| Watch::new(pid, now));
+        let watch = (sampling.waits || sampling.scheduling).then(|| Watch::new(pid, started.min(now)));
         let meter = telemetry.is_on().then(|| ProcessMeter::new(pid, &self.sink));
         if telemetry.is_on() && self.machine.is_none() {
             self.machine = Some((MachineMeter::start(telemetry.clone()), decoder.main_thread));

@@ -49,8 +49,8 @@ struct Watched {
 }
 
 impl Watch {
-    pub fn new(pid: u32, now: Timestamp) -> Watch {
-        Watch { pid, threads: BTreeMap::new(), outside: None, last_look: now }
+    pub fn new(pid: u32, started: Timestamp) -> Watch {
+        Watch { pid, threads: BTreeMap::new(), outside: None, last_look: started }
     }
 
     pub fn look(&mut self, now: Timestamp, header: &Header, decoder: &mut Decoder, sink: &mut Sink) {
@@ -194,9 +194,15 @@ impl Watched {
         };
         // After a delay here, the thread may have run for much of that time.
         let longest = 3 * sink.sampling.look_period_ns();
-        let ran_ns = before
-            .zip(activity)
-            .map_or(elapsed, |(old, new)| (new[0] + new[1]).saturating_sub(old[0] + old[1]));
+        let ran_ns = match (before, activity) {
+            (Some(old), Some(new)) => (new[0] + new[1]).saturating_sub(old[0] + old[1]),
+            // A thread that is seen for the first time may also be younger than the delay.
+            (None, Some(new)) if elapsed > longest => processes::thread_start_ns(self.ids[1])
+                .map_or(elapsed, |start| {
+                    elapsed.saturating_sub(now.since(Timestamp(start))) + new[0] + new[1]
+                }),
+            _ => elapsed,
+        };
         let weight_ns = elapsed.saturating_sub(ran_ns).max(elapsed.min(longest));
         match (&mut self.wait, found) {
             (Some((span, wait)), Some(found))
