@@ -41,7 +41,7 @@ def first_sample_ms(scratch: Path, pid: int) -> float:
 
 
 def entry(scratch: Path) -> None:
-    """milliseconds from the command until it has both a sample and a marker, and the program's longest pause"""
+    """milliseconds from the command to both a sample and a marker, and the program's longest pause"""
     stub = scratch / "libroctx64.so"
     run("cc", "-shared", "-fPIC", WORKLOADS.parents[1] / "tests/programs/roctx_stub.c", "-o", stub)
     run("cc", "-O2", WORKLOADS / "watchful.c", stub, "-o", scratch / "watchful")

@@ -103,7 +103,7 @@ def print_size(scratch: Path, stacks: Stacks) -> None:
 
 
 def in_turns(commands: Mapping[str, list[object]], seed: int) -> dict[str, float]:
-    """The seconds that each needs between its two lines. A shared machine's speed drifts, so they take short turns."""
+    """The seconds that each needs between its two lines. A machine's speed drifts, so they take turns."""
     with ExitStack() as cleanup:
         waiting, pipe, order = {}, subprocess.PIPE, random.Random(seed)
         for name, command in commands.items():
@@ -146,7 +146,9 @@ def slowdown(scratch: Path) -> None:
     # It stops the program itself, so it cannot take turns.
     if shutil.which("py-spy"):
         spied = [*under_py_spy(scratch, 1000, "--native"), *program]
-        ratios["py-spy --native"] = [figure("wall", run(*spied)) / figure("wall", run(*program)) for _ in range(3)]
+        ratios["py-spy --native"] = [
+            figure("wall", run(*spied)) / figure("wall", run(*program)) for _ in range(3)
+        ]
     for name, each in ratios.items():
         print(f"  {name:<16} {spread(each, 3)}")
     own, floor = (statistics.median(ratios[name]) for name in ["wavetap", "empty handler"])

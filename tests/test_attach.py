@@ -1,5 +1,6 @@
 """Attaching to a process that is running, which must notice nothing and keep nothing."""
 
+import glob
 import os
 import re
 import shutil
@@ -42,9 +43,14 @@ def test_200_cycles_harm_nothing_and_leave_nothing(start, attachable):
         def least(measure):
             return min(time.sleep(0.002) or measure() for _ in range(50))
 
+        def open_files():
+            return set(execute("readlink", *glob.glob(f"/proc/{target.pid}/fd/*")).stdout.splitlines())
+
+        # The program's own come and go.
+        lasting = set.intersection(*(open_files() for _ in range(50)))
         return {
             "threads": least(lambda: int(target.status("Threads"))),
-            "descriptors": least(lambda: len(os.listdir(f"/proc/{target.pid}/fd"))),
+            "descriptors": {path for path in lasting if "eventpoll" not in path},
             "mappings": least(lambda: target.maps().count("\n")),
             "resident": least(lambda: int(target.status("VmRSS"))),
             "handlers": target.status("SigCgt"),
@@ -61,7 +67,8 @@ def test_200_cycles_harm_nothing_and_leave_nothing(start, attachable):
     early = holdings()
     cycle(180)
     late = holdings()
-    assert all(late[key] == bare[key] for key in ["threads", "descriptors", "handlers"])
+    for key in ["threads", "descriptors", "handlers"]:
+        assert late[key] == bare[key], key
     assert late["mappings"] <= early["mappings"] + 8 and late["resident"] <= early["resident"] + 512
     assert "memfd:wavetap" not in target.maps() and target.last_words() == "sound"
 
@@ -215,6 +222,57 @@ def test_our_thread_does_not_keep_a_program_alive(start, attachable):
 def test_a_program_keeps_its_own_signals(start, attachable, use, note):
     target = start(attachable, "own_signals", use)
     assert note in target.attach(seconds=0.6).said and target.last_words() == "sound"
+
+
+def test_a_thread_that_blocks_all_signals_later_never_gets_ours(start, attachable):
+    target = start(attachable, "masks_and_polls")
+    assert shares(target.attach(seconds=0.6))["heavy"] > 70 and target.last_words() == "sound"
+    target = start(attachable, "masks_late")
+    with target.attached():
+        time.sleep(0.3)
+        target.proceed()
+        time.sleep(0.3)
+        assert target.process.poll() is None
+
+
+@pytest.mark.parametrize("call", ["pause", "read", "restarts"])
+def test_a_signal_during_the_entry_reaches_the_blocked_call(start, attachable, tmp_path, call):
+    for _ in range(5):
+        target = start(attachable, "signalled", call)
+        wavetap = start(
+            EXECUTABLE, "attach", "-p", target.pid, "-o", tmp_path, "--duration", 0.02, says=None
+        ).process
+        while target.status("Threads") == "1" and wavetap.poll() is None:
+            pass
+        os.kill(target.pid, signal.SIGUSR1)
+        wavetap.wait(30)
+        if call != "restarts":
+            target.process.wait(10)
+        assert target.last_words() == "sound"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to lock memory")
+def test_locked_memory_is_given_back(start, attachable):
+    target = start(attachable, "locked")
+    bare = int(target.status("VmRSS"))
+    target.attach(*QUICK)
+    # glibc keeps the 8 MiB stack of the agent's thread for the next one.
+    assert int(target.status("VmRSS")) < bare + 12_000 and target.last_words() == "sound"
+
+
+def test_a_program_that_is_stopped_meanwhile_is_not_waited_for(start, attachable):
+    target = start(attachable, "shares")
+    with target.attached() as wavetap:
+        os.kill(target.pid, signal.SIGSTOP)
+        wavetap.proceed()
+        assert "the agent will leave when it continues" in wavetap.finish().said
+    os.kill(target.pid, signal.SIGCONT)
+    wait_until(lambda: not target.own_threads())
+
+
+def test_piped_lines_do_not_cut_a_duration_short(start, attachable):
+    recording = start(attachable, "shares").attach(stdin=None, input="1\n2\n")
+    assert recording.report["recording"]["duration_ns"] > 0.29e9
 
 
 def test_without_perf_the_agent_keeps_timers(start, attachable, sampled):

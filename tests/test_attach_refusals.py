@@ -42,11 +42,12 @@ def contained(start, attachable, roctx_stub, tmp_path):
     if execute(*unshare, "true").returncode != 0:
         pytest.skip("needs user namespaces")
 
-    def contained(*case, has_proc=True, files=()):
+    def contained(*case, has_proc=True, files=(), setup=""):
         root = tmp_path / "root"
         root.mkdir()
         script = f"""mount -t tmpfs none {root} && cd {root} && mkdir app tmp proc old usr
             mount --rbind /usr usr && ln -s usr/lib usr/lib64 usr/bin usr/sbin .
+            {setup}
             cp {attachable} {roctx_stub} {" ".join(map(str, files))} app && ln -s /app/attach_cases server
             {"mount -t proc none proc && " if has_proc else ""}pivot_root . old
             mount -t tmpfs none /old && cd / && LD_LIBRARY_PATH=/app exec /server "$@" """
@@ -68,6 +69,12 @@ def test_a_container_gets_the_agent_through_memory(contained, has_proc):
         f"/proc/{target.pid}/root/tmp"
     )
     assert target.last_words() == "sound"
+
+
+def test_a_container_that_has_only_glibc(contained):
+    hide = "mount --bind /dev/null usr/lib/x86_64-linux-gnu/libgcc_s.so.1"
+    target = contained("shares", setup=hide)
+    assert shares(target.attach())["heavy"] > 50 and "memfd:libgcc_s" in target.maps()
 
 
 def test_a_container_has_its_waits_markers_and_timers(contained, sampled):
@@ -121,6 +128,19 @@ def test_seccomp(start, attachable, filter):
     else:
         assert "confined by seccomp" in target.refusal() and "wavetap" not in target.maps()
     assert target.last_words() == "sound"
+
+
+def test_one_confined_thread_is_enough(start, attachable):
+    target = start(attachable, "one_confined_thread")
+    assert "some of its threads are confined" in target.refusal()
+    assert shares(target.attach("--despite-seccomp"))["heavy"] > 50 and target.status("Threads") == "2"
+
+
+def test_a_program_without_its_main_thread(start, attachable):
+    target = start(attachable, "ends_by_threads")
+    target.proceed()
+    wait_until(lambda: target.status("State") == "Z")
+    assert "main thread has ended" in target.refusal()
 
 
 @pytest.mark.parametrize(

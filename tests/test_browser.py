@@ -173,7 +173,8 @@ def test_flame_graphs_zoom_and_search(show, record, sampled):
 
 
 def test_a_functions_name_stays_text(show, record):
-    program = "import sys; exec(compile('sum(range(10_000_000))', 'x', 'exec').replace(co_name=sys.argv[1], co_qualname=sys.argv[1]))"
+    program = """import sys
+exec(compile('sum(range(10_000_000))', 'x', 'exec').replace(co_name=sys.argv[1], co_qualname=sys.argv[1]))"""
     program = program if sys.version_info >= (3, 11) else program.replace(", co_qualname=sys.argv[1]", "")
     page = show(record(sys.executable, "-c", program, HOSTILE, verb="sample").folder)
     assert (

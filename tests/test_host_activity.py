@@ -66,8 +66,8 @@ def test_turns_on_a_core_add_up_to_the_cpu_time(record, sampled):
     assert len(rivals) == 2 and all(
         thread["preemptions"] > 10 and thread["preempted_ns"] > 1.5e8 for thread in rivals
     )
-    turns = """select sum(s.extdata ->> 'end' - timestamp) from rocpd_sample s join rocpd_track k on k.id = track_id
-        where s.extdata ->> 'core' = 0 and tid = """
+    turns = """select sum(s.extdata ->> 'end' - timestamp) from rocpd_sample s
+        join rocpd_track k on k.id = track_id where s.extdata ->> 'core' = 0 and tid = """
     for thread in rivals:
         assert query(f"{turns} {thread['tid']}", recording.file("*.db")) == [
             (approx(thread["cpu_ns"], rel=0.25),)

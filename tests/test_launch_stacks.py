@@ -46,7 +46,8 @@ def test_each_launch_has_its_own_mixed_stack(loop):
     innermost = """select distinct f.function from kernels k join rocpd_event e using (stack_id)
         join cpu_frames f on f.id = e.extdata ->> 'frame'"""
     assert query(innermost, recording.folder) == [("ops::enqueue(char const*, unsigned long)",)]
-    stacks = f"select count(*) from slice where extract_arg(arg_set_id, 'debug.stack') like '{native}%{place('decode')}%'"
+    stacks = f"""select count(*) from slice
+        where extract_arg(arg_set_id, 'debug.stack') like '{native}%{place("decode")}%'"""
     assert ask(recording.file("*.pftrace"), stacks) == [80]
 
 

@@ -18,7 +18,9 @@ def every_kind(record, rocm):
     return record(rocm, "every_kind", flags=["--trace", "all", "-f", FORMATS])
 
 
-@pytest.fixture(params=sorted({*FIXTURES.glob("*.wtap")} - {FIXTURES / "v3-cpu.wtap"}), ids=lambda path: path.stem)
+@pytest.fixture(
+    params=sorted({*FIXTURES.glob("*.wtap")} - {FIXTURES / "v3-cpu.wtap"}), ids=lambda path: path.stem
+)
 def converted(request, tmp_path):
     """Each recording that has kernels."""
     result = wavetap("convert", request.param, "-f", FORMATS, "-o", tmp_path)

@@ -79,14 +79,16 @@ def test_samples_waits_turns_and_telemetry(record, sampled):
     recording = record(sampled, "uses_things", verb="sample", flags=["-f", "perfetto"])
     in_burn = """select count(*) from perf_sample s join stack_profile_callsite c on c.id = s.callsite_id
         join stack_profile_frame f on f.id = c.frame_id where f.name = 'burn'"""
-    resident = "select max(value) from counter c join process_counter_track t on t.id = track_id where name = 'Resident memory'"
+    resident = """select max(value) from counter c join process_counter_track t on t.id = track_id
+        where name = 'Resident memory'"""
     samples, burning, most = ask(
         recording.file("*.pftrace"), "select count(*) from perf_sample", in_burn, resident
     )
     assert samples == recording.report["samples"]["count"] and 250 < burning < 350 and most > 200 << 20
 
     recording = record(sampled, "waits", verb="sample", flags=["-f", "perfetto"])
-    slept = "select sum(dur) from slice where name = 'sleep' and extract_arg(arg_set_id, 'debug.stack') like '%on_sleep%'"
+    slept = """select sum(dur) from slice
+        where name = 'sleep' and extract_arg(arg_set_id, 'debug.stack') like '%on_sleep%'"""
     asleep, turns = ask(
         recording.file("*.pftrace"), slept, "select count(*) from slice where category = 'sched'"
     )

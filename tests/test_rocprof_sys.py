@@ -83,7 +83,7 @@ def test_the_call_tree_of_ranges(tmp_path):
         [cell.strip() for cell in line[1:-1].split(" | ")]
         for line in (tmp_path / "out" / "mine-wall_clock.txt").read_text().splitlines()
     ]
-    assert rows[3] == "LABEL,COUNT,DEPTH,METRIC,UNITS,SUM,MEAN,MIN,MAX,VAR,STDDEV,% SELF".split(",")
+    assert ",".join(rows[3]) == "LABEL,COUNT,DEPTH,METRIC,UNITS,SUM,MEAN,MIN,MAX,VAR,STDDEV,% SELF"
     assert (
         rows[5][:5] == ["|0>>> step", "3", "0", "wall_clock", "sec"]
         and float(rows[5][-1]) == approx(50, abs=10)
@@ -102,7 +102,8 @@ def test_a_flat_profile_of_samples(tmp_path, sampled):
 
 def test_options_beat_variables_and_those_beat_files(tmp_path):
     (tmp_path / ".rocprof-sys.cfg").write_text(
-        "\ufeff# mine\r\n\r\nROCPROFSYS_SAMPLING_FREQ=1\r\nrocprofsys_trace_delay = 1  # late\r\nROCPROFSYS_OUTPUT_PATH = 'a b'\r\n"
+        "\ufeff# mine\r\n\r\nROCPROFSYS_SAMPLING_FREQ=1\r\nrocprofsys_trace_delay = 1  # late\r\n"
+        "ROCPROFSYS_OUTPUT_PATH = 'a b'\r\n"
     )
     env = {"ROCPROFSYS_SAMPLING_FREQ": "2", "ROCPROFSYS_TRACE_DELAY": "2"}
     expected = {

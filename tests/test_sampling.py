@@ -142,7 +142,8 @@ def test_separate_debug_files(record, sampled, tmp_path, place):
 
 def test_rust_names(record, tmp_path):
     (source := tmp_path / "app.rs").write_text("""mod work { #[inline(never)] pub fn spin() {
-        for turn in 0..300_000_000u64 { std::hint::black_box(turn); } } } fn main() { work::spin(); std::hint::black_box(0); }""")
+        for turn in 0..300_000_000u64 { std::hint::black_box(turn); } } }
+        fn main() { work::spin(); std::hint::black_box(0); }""")
     for mangling in [[], ["-Csymbol-mangling-version=v0"]]:
         assert execute("rustc", "-O", *mangling, source, "-o", tmp_path / "app").returncode == 0
         assert under(folded(record(tmp_path / "app", verb="sample")), "app::main", "app::work::spin") > 20
@@ -218,7 +219,8 @@ def test_the_database_gives_the_same_report(record, sampled, tmp_path):
         "select sum(duration) from cpu_samples where state not in ('user', 'kernel')", database
     )
     assert waited == again["waits"]["total_ns"] and again["markers"]["count"] == 0
-    callers = """with recursive stack as (select * from cpu_frames where id in (select frame from cpu_samples where state = 'lock')
+    callers = """with recursive stack as (select * from cpu_frames
+        where id in (select frame from cpu_samples where state = 'lock')
         union select f.* from cpu_frames f join stack on f.id = stack.caller) select function from stack"""
     assert ("on_lock",) in query(callers, database)
     assert "Waits" in succeed("analyze", "--cpu", database)

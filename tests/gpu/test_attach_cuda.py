@@ -17,7 +17,9 @@ def test_20_cycles_each_have_kernels(start, mode):
         recording = target.attach("-f", "none", *["--launch-stacks"][: turn % 2], seconds=0.2)
         step, kernels = recording.by_name("markers")["step"], recording.calls("kernels")
         assert step["kernels"] > 10 * step["calls"] > 50 and any("gemm" in name for name in kernels)
-        assert recording.lost == 0 and ("not finalised" in recording.said) == (mode == "graph"), recording.said
+        assert recording.lost == 0 and ("not finalised" in recording.said) == (mode == "graph"), (
+            recording.said
+        )
         assert bool(recording.report["graphs"]) == (mode == "graph")
     assert not target.own_threads() and target.last_words() == "sound"
 

@@ -204,13 +204,55 @@ CASE(own_signals) {
   puts("sound");
 }
 
-CASE(confined) {
-  unsigned outcome = IS("fatal") ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM;
+// Blocks all signals while it works, and takes them only as it waits.
+CASE(masks_and_polls) {
+  sigset_t all, old;
+  sigfillset(&all);
+  UNTIL_TOLD {
+    heavy(), usleep(500), sigprocmask(SIG_BLOCK, &all, &old), heavy();
+    CHECK(!ppoll(NULL, 0, &(struct timespec){0, 100000}, &old)), sigprocmask(SIG_SETMASK, &old, NULL);
+  }
+  puts("sound");
+}
+
+CASE(masks_late) {
+  UNTIL_TOLD usleep(1000);
+  take_all_signals(NULL);
+}
+
+// Waits for SIGUSR1, or reads a line in spite of it.
+CASE(signalled) {
+  char letter;
+  sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count, .sa_flags = IS("read") ? 0 : SA_RESTART}, NULL), puts("ready");
+  int result = IS("pause") ? pause() : read(0, &letter, 1);
+  CHECK(is_over == 1 && (IS("restarts") ? result == 1 : result < 0 && errno == EINTR));
+  puts("sound");
+}
+
+CASE(locked) { CHECK(!mlockall(MCL_CURRENT | MCL_FUTURE)), shares(); }
+
+static void confine(int call, unsigned outcome) {
   struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-                                BPF_JUMP(BPF_JMP | BPF_JEQ, IS("fatal") ? SYS_clone3 : SYS_keyctl, 0, 1), BPF_STMT(BPF_RET, outcome),
+                                BPF_JUMP(BPF_JMP | BPF_JEQ, call, 0, 1), BPF_STMT(BPF_RET, outcome),
                                 BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
-  if (IS("strict")) prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT), write(1, "ready\n", 6), read(0, rules, 1), write(1, "sound\n", 6), syscall(SYS_exit, 0);
   CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}));
+}
+
+// A signal's handler could not return here.
+static void *confine_thread(void *unused) {
+  confine(SYS_rt_sigreturn, SECCOMP_RET_KILL_PROCESS);
+  for (;;) light();
+}
+
+CASE(one_confined_thread) {
+  spawn(confine_thread), usleep(50000);
+  shares();
+}
+
+CASE(confined) {
+  char letter;
+  if (IS("strict")) prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT), write(1, "ready\n", 6), read(0, &letter, 1), write(1, "sound\n", 6), syscall(SYS_exit, 0);
+  IS("fatal") ? confine(SYS_clone3, SECCOMP_RET_KILL_PROCESS) : confine(SYS_keyctl, SECCOMP_RET_ERRNO | EPERM);
   shares();
 }
 

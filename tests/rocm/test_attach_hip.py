@@ -17,7 +17,9 @@ def has_whole_steps(recording):
     kernels, steps = recording.calls("kernels"), recording.by_name("markers")["step"]
     assert not lost(recording) and steps["calls"] > 5, recording.said
     assert kernels["tick"] == pytest.approx(2 * kernels["scale"], abs=2)
-    return steps["kernels"] >= 3 * (steps["calls"] - 1)
+    # Ranges are seen some time before the SDK has started, and launches are not.
+    launches = recording.calls("api").get("hipLaunchKernel", 0)
+    return steps["kernels"] >= max(launches - 6, 15)
 
 
 def test_each_attach_has_its_own_settings(start, cases):

@@ -182,7 +182,7 @@ impl Flusher {
 }
 
 /// No flush waits for the GPU, and a forced one gives unfinished work no times, so wait a little first.
-fn flush_all(vendor: &dyn Vendor) {
+pub fn flush_all(vendor: &dyn Vendor) {
     let deadline = boot_time_ns() + GPU_WAIT_NS;
     vendor.flush();
     while !vendor.is_settled() && boot_time_ns() < deadline {

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::ptr::NonNull;
 
 use crate::os::{self, c_bytes};
+use crate::{link, stacks};
 
 /// It is never closed.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +24,11 @@ impl Library {
     }
 
     pub fn already_loaded(name: &str) -> Option<Library> {
+        // A search that fails maps the loader's cache for a moment. A child that the program forks then crashes
+        // in its own `dlopen`.
+        if link::is_attached() && !stacks::is_loaded(name) {
+            return None;
+        }
         Library::open_with(Path::new(name), libc::RTLD_NOLOAD).ok()
     }
 

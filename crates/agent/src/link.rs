@@ -132,7 +132,11 @@ pub fn detach() {
         // SAFETY: the range is ours and stays mapped, and zeroes are valid in it.
         unsafe {
             let _ = rustix::mm::mmap_anonymous(base as _, SEGMENT_BYTES.load(Relaxed), READ_WRITE, flags);
-            let _ = rustix::mm::madvise(base as _, SEGMENT_BYTES.load(Relaxed), Advice::LinuxNoHugepage);
+            // Under `mlockall` they would all be resident.
+            let _ = rustix::mm::munlock(base as _, SEGMENT_BYTES.load(Relaxed));
+            for advice in [Advice::LinuxNoHugepage, Advice::LinuxDontNeed] {
+                let _ = rustix::mm::madvise(base as _, SEGMENT_BYTES.load(Relaxed), advice);
+            }
         }
     }
 }
@@ -309,9 +313,13 @@ fn greet(socket: &OwnedFd, memory: Option<&OwnedFd>) -> Result<usize> {
 fn map_segment(old: Option<Segment>) -> Result<(OwnedFd, Segment<'static>)> {
     // Growing a file past this limit would end the program with SIGXFSZ.
     let limit = getrlimit(Resource::Fsize).current.map_or(usize::MAX, |limit| limit as usize);
+    // The addresses stay taken after a detach.
+    let share =
+        getrlimit(Resource::As).current.filter(|_| is_attached()).map_or(usize::MAX, |all| all as usize / 16);
+    let most = limit.min(share.max(Segment::MIN_BYTES.next_multiple_of(CHUNK_BYTES)));
     let (place, bytes, flags) = match old {
         Some(old) => (std::ptr::from_ref(old.header) as _, SEGMENT_BYTES.load(Relaxed), MapFlags::FIXED),
-        None => (null_mut(), Segment::MAX_BYTES.min(limit / CHUNK_BYTES * CHUNK_BYTES), MapFlags::empty()),
+        None => (null_mut(), Segment::MAX_BYTES.min(most / CHUNK_BYTES * CHUNK_BYTES), MapFlags::empty()),
     };
     if !(Segment::MIN_BYTES..=limit).contains(&bytes) {
         return Err(Errno::FBIG);

@@ -88,7 +88,8 @@ impl Recorder {
     /// Records a process that is running, until Enter, a signal, its duration or its end.
     pub fn attach(settings: &Settings, attach: Attach) -> Result<Recorder> {
         Recorder::begin(settings, None, |installation, session, signals| {
-            let keyboard = Keyboard::watch();
+            // With a duration, input that is piped belongs to the script around wavetap.
+            let keyboard = Keyboard::watch(attach.duration.is_none());
             Attachment::start(attach, installation, session, || signals.relay(None))
                 .map(|attachment| Target::Attached(attachment, keyboard))
         })

@@ -221,9 +221,9 @@ pub struct Keyboard {
 impl Keyboard {
     /// Must come before any thread is started. It also keeps the terminal from suspending wavetap, which could
     /// catch a thread of the program's stopped; in the background, reading then only fails.
-    pub fn watch() -> Keyboard {
+    pub fn watch(takes_piped_lines: bool) -> Keyboard {
         let _ = SigSet::from_iter([Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]).thread_block();
-        Keyboard { is_open: true }
+        Keyboard { is_open: takes_piped_lines || io::IsTerminal::is_terminal(&io::stdin()) }
     }
 
     pub fn saw_enter(&mut self) -> bool {

@@ -15,6 +15,7 @@ const PT_DYNAMIC: u32 = 2;
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
+const DT_SONAME: u64 = 14;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 
 /// Where a process's modules are listed.
@@ -111,11 +112,20 @@ impl Module {
         }))
     }
 
-    fn table(&self, memory: &mut impl Memory, wanted: u64) -> Option<u64> {
+    fn entry(&self, memory: &mut impl Memory, wanted: u64) -> Option<u64> {
         let entries = (0..MAX_CHAIN).map_while(|place| memory.value::<[u64; 2]>(self.dynamic, 16 * place));
-        let [_, address] = entries.take_while(|[tag, _]| *tag != 0).find(|[tag, _]| *tag == wanted)?;
+        entries.take_while(|[tag, _]| *tag != 0).find(|[tag, _]| *tag == wanted).map(|[_, value]| value)
+    }
+
+    fn table(&self, memory: &mut impl Memory, wanted: u64) -> Option<u64> {
+        let address = self.entry(memory, wanted)?;
         // The loader relocates these where it can write them.
         Some(if self.holds(address) { address } else { address.wrapping_add(self.bias) })
+    }
+
+    /// The address of the name that other libraries ask for it by.
+    pub fn soname(&self, memory: &mut impl Memory) -> Option<u64> {
+        Some(self.table(memory, DT_STRTAB)?.wrapping_add(self.entry(memory, DT_SONAME)?))
     }
 
     /// The address and size of an export. `dlsym` would take the loader's lock.

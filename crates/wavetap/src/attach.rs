@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use wavetap_model::units;
-use wavetap_record::{Attach, Kinds, Period, Recorder, Settings};
+use wavetap_record::{Attach, Kinds, Period, Recorder, Settings, exit_as};
 
 use crate::terminal::say;
 use crate::{cli, run};
@@ -22,8 +22,8 @@ pub fn attach(mut options: cli::Attach) -> Result<()> {
     (target.children, target.despite_seccomp, settings.command) =
         (!options.no_children, options.despite_seccomp, target.command());
     name_what_is_out_of_reach(settings.kinds);
-    run::record_beside_journal(&mut begin(&settings, target, false)?, formats);
-    Ok(())
+    let exit = run::record_beside_journal(&mut begin(&settings, target, false)?, formats);
+    exit_as(exit)
 }
 
 pub fn name_what_is_out_of_reach(asked: Kinds) {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use wavetap_formats::{Format, Recording, Result, Routing, Style};
+use wavetap_model::Exit;
 use wavetap_record::{Observer, Recorder};
 use wavetap_report::Options;
 
@@ -54,15 +55,16 @@ impl Plan {
 }
 
 /// Gives the text of the formats that are printed. Failures are told and no more, since the exit status belongs
-/// to the program.
-pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> String {
+/// to the program, unless that was attached.
+pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> (String, Exit) {
     let (path, tail) = (recorder.journal().unwrap_or("The journal".as_ref()).to_owned(), recorder.tail());
     let follow = move || Recording::from_reader(&path, Box::new(tail.clone()));
     let analysis = followers::analyze(follow.clone());
     let (mut exports, mut drafts) =
         if recorder.shares_names() { (vec![], Drafts(vec![])) } else { plan.export(follow) };
 
-    if let Err(error) = recorder.record(&mut drafts) {
+    let recorded = recorder.record(&mut drafts);
+    if let Err(error) = &recorded {
         say(&format!("{error}. The recording stops here, and the program runs on unprofiled."));
     }
 
@@ -107,7 +109,7 @@ pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> String {
     if journal.is_some() {
         tell_of_files(&files, is_whole, plan.quiet);
     }
-    text
+    (text, Exit::Code(i32::from(recorded.is_err() || !is_whole)))
 }
 
 /// The journal comes first.

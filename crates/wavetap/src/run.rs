@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use wavetap_formats::{Destination, Format, Routing, Style};
+use wavetap_model::Exit;
 use wavetap_record::{GpuMetric, Kinds, Output, Period, Recorder, Sampling, Settings, Telemetry, exit_as};
 
 use crate::cli::{self, Profile, Trace, usage_error};
@@ -44,9 +45,11 @@ pub fn run(cli::Run { recording, wait_children, command }: cli::Run) -> Result<(
     exit_as(recorder.wait_for_exit())
 }
 
-pub fn record_beside_journal(recorder: &mut Recorder, formats: Vec<Format>) {
+pub fn record_beside_journal(recorder: &mut Recorder, formats: Vec<Format>) -> Exit {
     let routing = Routing::One(Destination::beside(recorder.journal().unwrap_or(Path::new(""))));
-    to_stderr(&record_and_report(recorder, &Plan::new(formats, Style::default(), routing)));
+    let (tables, own_exit) = record_and_report(recorder, &Plan::new(formats, Style::default(), routing));
+    to_stderr(&tables);
+    own_exit
 }
 
 pub fn settings(options: cli::Recording, command: Vec<OsString>) -> Settings {

@@ -18,12 +18,14 @@ pub const THREAD_NAME: &CStr = c"wavetap-attach";
 pub const MEMORY_NAME: &CStr = c"wavetap";
 
 /// Imports that are led through the agent while it is attached.
-pub const HOOKED: [&CStr; 9] = [
+pub const HOOKED: [&CStr; 11] = [
     c"roctxRangePushA",
     c"roctxRangePop",
     c"roctxRangeStartA",
     c"roctxRangeStop",
     c"roctxMarkA",
+    c"pthread_sigmask",
+    c"sigprocmask",
     c"cuptiSubscribe",
     c"cuptiSubscribe_v2",
     c"cuptiActivityRegisterCallbacks",

@@ -1,10 +1,11 @@
-//! Leads a running program's marker calls through the agent, by changing the words that it calls them through.
+//! Leads a running program's calls through the agent, by changing the words that it calls them through.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
+use libc::sigset_t;
 use rustix::mm::MprotectFlags;
 use wavetap_stack::PAGE_BYTES;
 use wavetap_wire::attach::{HOOKED, Order};
@@ -13,7 +14,7 @@ use wavetap_wire::record::ROCTX_LANE;
 use crate::os::{self, as_function, c_bytes};
 use crate::roctx::LANE;
 use crate::writer::Text;
-use crate::{cuda, markers, nvtx, stacks};
+use crate::{cuda, markers, nvtx, sampling, stacks};
 
 /// Keeps the ids of the program's library apart from those that we give NVTX's ranges.
 const FOREIGN_ID: u64 = 1 << 63;
@@ -39,7 +40,9 @@ pub fn obey(order: Order) {
             .for_each(|place| place.store(address as usize, Release)),
         Order::Hook { function, address, is_read_only } if is_loaded(address) => {
             let markers = [push as *const c_void, pop as _, start as _, stop as _, mark as _];
-            if let Some(ours) = markers.into_iter().chain(cuda::client_entries()).nth(function.into()) {
+            let masks = [set_mask::<5> as *const c_void, set_mask::<6> as _];
+            let mut all = markers.into_iter().chain(masks).chain(cuda::client_entries());
+            if let Some(ours) = all.nth(function.into()) {
                 add(address as usize, is_read_only, ours, |before| before != 0);
             }
         }
@@ -70,7 +73,7 @@ pub fn undo() {
 /// Gives the old value, if `change` gave a new one. The word's library may have been unloaded.
 fn swap(place: usize, is_read_only: bool, change: impl FnOnce(usize) -> Option<usize>) -> Option<usize> {
     let page = (place & !(PAGE_BYTES as usize - 1)) as *mut c_void;
-    (place % 8 == 0 && stacks::is_readable(place as u64)).then_some(())?;
+    (place.is_multiple_of(8) && stacks::is_readable(place as u64)).then_some(())?;
     // SAFETY: the word is mapped and aligned. The loader has left its page writable, or only readable.
     unsafe {
         let protect = |more| {
@@ -130,4 +133,14 @@ unsafe extern "C" fn mark(name: *const c_char) {
         markers::mark(LANE, Text::new(c_bytes(name)));
         forward(4, name as usize);
     }
+}
+
+unsafe extern "C" fn set_mask<const FUNCTION: usize>(
+    how: c_int,
+    new: *const sigset_t,
+    old: *mut sigset_t,
+) -> c_int {
+    let address = FORWARDS.get(FUNCTION).map_or(0, |address| address.load(Acquire));
+    // SAFETY: both functions have this type and contract.
+    unsafe { sampling::mask_all_but_ours(as_function(address as _), how, new, old) }
 }

@@ -69,9 +69,9 @@ pub fn lend() -> Option<*mut Thread> {
 
 pub fn reclaim() {
     let pid = own_pid();
-    // SAFETY: signal zero is not sent.
     let has_ended = |tid: u32| {
         tid != 0
+            // SAFETY: signal zero is not sent.
             && unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, 0) } != 0
             && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
     };

@@ -8,8 +8,8 @@ use std::time::Duration;
 use wavetap_wire::record::Notice;
 
 use super::tracer::{self, Tracer};
-use super::{buffers, modules};
-use crate::flusher::{ROCM, Vendor, is_near_window};
+use super::{buffers, late, modules};
+use crate::flusher::{ROCM, Vendor, flush_all, is_near_window};
 use crate::link;
 use crate::notice::tell;
 use crate::os::KeepErrno;
@@ -37,7 +37,8 @@ pub fn has_begun() -> bool {
 pub fn begin_in_this_process(tracer: &'static Tracer) {
     let _errno = KeepErrno::new();
     let wanted = link::segment().and(link::session()).filter(|session| session.kinds.needs_rocm());
-    if BEGUN_IN.swap(link::state(), Relaxed) != link::state()
+    if !late::is_attaching()
+        && BEGUN_IN.swap(link::state(), Relaxed) != link::state()
         && let Some(session) = wanted
     {
         tracer.agents.describe();
@@ -121,7 +122,8 @@ impl Vendor for Tracer {
 
     fn stop(&self) {
         with_switch(|switch| self.set(switch, if link::is_attached() { Switch::Off } else { Switch::Ended }));
-        self.flush();
+        // The program may have enqueued more since the last drain.
+        flush_all(self);
     }
 
     fn progress(&self) -> u64 {

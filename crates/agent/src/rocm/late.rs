@@ -30,6 +30,7 @@ const VARIABLES: [&CStr; 4] =
 
 /// The process in which the SDK took us.
 static TAKEN_IN: AtomicU32 = AtomicU32::new(0);
+static ATTACHING_IN: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Default)]
 pub struct Late {
@@ -60,16 +61,13 @@ impl Late {
         self.was_tried = true;
         let outcome = match (tracer::get(), TAKEN_IN.load(Relaxed)) {
             (None, 0) => become_tool(),
-            (Some(tracer), pid) if pid == own_pid() => {
-                flusher::begin_in_this_process(tracer);
-                Ok(())
-            }
             (_, 0) => {
                 Err("rocprofiler-sdk takes a tool only once, and the process was started under wavetap"
                     .into())
             }
             _ => Ok(()),
         };
+        tracer::get().filter(|_| is_tool()).into_iter().for_each(flusher::begin_in_this_process);
         outcome.err().into_iter().for_each(|cause| {
             tell(Notice::GpuUnavailable, &format!("AMD GPU work was not recorded: {cause}."))
         });
@@ -92,7 +90,12 @@ fn explain(cause: &str) {
 
 /// Whether the SDK's callbacks come here between attaches too.
 pub fn is_tool() -> bool {
-    TAKEN_IN.load(Relaxed) == own_pid()
+    TAKEN_IN.load(Relaxed) == own_pid() || is_attaching()
+}
+
+/// The SDK takes HIP's calls some time before it takes the queues. Tracing then would show a GPU that is idle.
+pub fn is_attaching() -> bool {
+    ATTACHING_IN.load(Relaxed) == own_pid()
 }
 
 fn become_tool() -> Result<(), String> {
@@ -114,6 +117,7 @@ fn become_tool() -> Result<(), String> {
     // SAFETY: the block is a count and that many pairs of C strings. The call changes the environment under the
     // program's threads itself, and we only put it back.
     let status = unsafe {
+        ATTACHING_IN.store(own_pid(), Relaxed);
         let status = attach(setting.as_ptr(), OWN_NAME.as_ptr());
         for (name, value) in VARIABLES.into_iter().zip(before) {
             value.map_or_else(
@@ -124,7 +128,9 @@ fn become_tool() -> Result<(), String> {
         status
     };
     let _ = set_name(THREAD_NAME);
-    tracer::get().map(|_| TAKEN_IN.store(own_pid(), Relaxed)).ok_or(format!(
+    let taken = tracer::get().map(|_| TAKEN_IN.store(own_pid(), Relaxed));
+    ATTACHING_IN.store(0, Relaxed);
+    taken.ok_or(format!(
         "rocprofiler-sdk did not take wavetap (status {status}). It takes tools only once, so restart a process that another has profiled"
     ))
 }

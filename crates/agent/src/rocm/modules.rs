@@ -92,7 +92,9 @@ pub unsafe extern "C" fn on_code_object(callback: Callback, _scratch: *mut u64, 
                 let loaded: layouts::CodeObject = read(callback.payload);
                 let (payload, uri) =
                     (code_object(&loaded, tracer.agents.node(loaded.agent)), c_bytes(loaded.uri));
-                store_code_object(&payload, uri);
+                if flusher::has_begun() {
+                    store_code_object(&payload, uri);
+                }
                 if link::is_attached() {
                     with_symbols(|symbols| _ = symbols.code_objects.insert(loaded.id, (payload, uri.into())));
                 }

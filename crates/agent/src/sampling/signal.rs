@@ -168,15 +168,15 @@ extern "C" fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_
 }
 
 /// Many libraries block all signals in their threads. Ours would never be sampled there, and `sigwait` would take it.
-unsafe fn mask_all_but_ours(
-    function: &Hidden,
+pub unsafe fn mask_all_but_ours(
+    function: Option<SetMask>,
     how: c_int,
     new: *const sigset_t,
     old: *mut sigset_t,
 ) -> c_int {
-    // SAFETY: both callers' functions have this type, and each pointer is null or valid.
+    // SAFETY: each pointer is null or valid.
     unsafe {
-        let Some(set) = function.get::<SetMask>() else { return unsupported() };
+        let Some(set) = function else { return unsupported() };
         let is_sweep = |mask: &sigset_t| SWEEP.iter().all(|signal| libc::sigismember(mask, *signal) == 1);
         let blocks_ours = |mask: &sigset_t| how != libc::SIG_UNBLOCK && libc::sigismember(mask, SIGNAL) == 1;
         let mut changed = new.as_ref().copied().filter(|mask| is_ours() && blocks_ours(mask));
@@ -195,11 +195,11 @@ unsafe fn mask_all_but_ours(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pthread_sigmask(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int {
     // SAFETY: the contract of `pthread_sigmask`.
-    unsafe { mask_all_but_ours(&THREAD_MASK, how, new, old) }
+    unsafe { mask_all_but_ours(THREAD_MASK.get(), how, new, old) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sigprocmask(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int {
     // SAFETY: the contract of `sigprocmask`.
-    unsafe { mask_all_but_ours(&PROCESS_MASK, how, new, old) }
+    unsafe { mask_all_but_ours(PROCESS_MASK.get(), how, new, old) }
 }

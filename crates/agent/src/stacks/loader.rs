@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use wavetap_stack::{Loader, Memory, Module, PAGE_BYTES};
 use wavetap_wire::Header;
 
+use super::memory::{Checked, KnownStack};
 use crate::link;
 use crate::os::Hidden;
 
@@ -26,6 +27,21 @@ pub fn loader() -> Loader {
 pub fn describe_loader(header: &Header) {
     let Loader { list, program } = loader();
     header.loader.iter().zip([list, program]).for_each(|(place, address)| place.store(address, Relaxed));
+}
+
+/// Whether a loaded library has this file name or soname.
+pub fn is_loaded(name: &str) -> bool {
+    let mut room = [0; super::PATH_BYTES];
+    let stack = KnownStack::from(room.as_ptr() as u64);
+    let memory = &mut Checked::new(stack);
+    loader().modules(&mut Checked::new(stack)).any(|module| {
+        let soname = module.with_segments(memory).and_then(|module| module.soname(memory));
+        soname.into_iter().chain([module.path]).any(|text| {
+            let length = memory.text(text, &mut room);
+            room.get(..length).and_then(|path| path.rsplit(|byte| *byte == b'/').next())
+                == Some(name.as_bytes())
+        })
+    })
 }
 
 /// What was learnt of the libraries holds while this stays the same. `None` while it holds for no time.

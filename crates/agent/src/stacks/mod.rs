@@ -16,7 +16,7 @@ use wavetap_stack::{Frame, MAX_FRAMES, PAGE_BYTES, Registers, Walk, Walker};
 use wavetap_wire::record::{CallClass, Head, Kind, Sample, words_of};
 use wavetap_wire::{Kinds, Trouble};
 
-pub use self::loader::{describe_loader, note_unload};
+pub use self::loader::{describe_loader, is_loaded, note_unload};
 pub use self::memory::is_readable;
 use self::memory::{Checked, KnownStack};
 use crate::attach::pool;

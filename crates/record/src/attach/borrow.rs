@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::image::Image;
 use super::safe_point::Judge;
-use super::stub::{self, Errand};
+use super::stub::{self, Errand, OnSignal};
 use super::{Refusal, inspection, seccomp};
 use crate::processes::{self, StatusFile};
 
@@ -36,16 +36,23 @@ enum Disturbance {
 }
 
 pub fn send(image: &mut Image, errand: &Errand, despite_seccomp: bool) -> Result<(), Refusal> {
+    // Only the borrowed thread's filters are read, and the agent's code runs on all threads.
+    let stricter = seccomp::stricter_threads(image.pid);
+    if !stricter.is_empty() && !despite_seccomp {
+        return Err(Refusal::UnevenFilters);
+    }
     let (began, mut judge) = (Instant::now(), Judge::new(image));
     for round in (0..).take_while(|_| began.elapsed() < SEARCH_LIMIT) {
-        let tids = processes::threads(image.pid);
+        let mut tids = processes::threads(image.pid);
+        tids.retain(|tid| !stricter.contains(tid));
         if tids.is_empty() {
             return Err(Refusal::Changed);
         }
         let turn =
             tids.iter().cycle().skip(round * ROUND_THREADS % tids.len()).take(ROUND_THREADS.min(tids.len()));
         let mut ranked = Vec::from_iter(turn.filter_map(|tid| Some((disturbance(image.pid, *tid)?, *tid))));
-        ranked.sort();
+        // Many programs count on their signals reaching the main thread.
+        ranked.sort_by_key(|&(disturbance, tid)| (disturbance, tid == image.pid));
         let has_choice = ranked.first().is_some_and(|(least, _)| *least < Disturbance::Restart);
         for (disturbance, tid) in ranked {
             let patience = match disturbance {
@@ -164,12 +171,17 @@ impl Stop {
         if (status.mask("SigPnd") | status.mask("ShdPnd")) & !status.mask("SigBlk") != 0 {
             return Ok(false);
         }
+        let on_signal = match RESTARTS.iter().position(|code| is_blocked && *code == resume.rax as i64) {
+            Some(0) => OnSignal::FailsWithoutRestartFlag,
+            Some(2 | 3) => OnSignal::Fails,
+            _ => OnSignal::Nothing,
+        };
         if is_blocked {
             let goes_on = resume.rax as i64 == RESTARTS[3];
             (resume.rip, resume.rax) =
                 (resume.rip - 2, if goes_on { libc::SYS_restart_syscall as u64 } else { resume.orig_rax });
         }
-        let (start, words) = errand.prepare(&resume);
+        let (start, words) = errand.prepare(&resume, on_signal);
         self.write(errand.code, stub::code()).map_err(|_| Refusal::Changed)?;
         Ok(self.write(start.rsp, &words).is_ok()
             && ptrace::setregs(Pid::from_raw(self.tid as i32), start).is_ok())

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use wavetap_wire::attach::Order;
 use wavetap_wire::perf::{Alarm, SIGNAL};
 
+use super::seccomp::{Confinement, confinement};
 use crate::processes::{self, StatusFile};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -51,12 +52,22 @@ pub struct Clocks {
     pid: u32,
     period_ns: u64,
     avoids_perf: bool,
+    /// That of the agent's thread, which has the filters that were checked.
+    checked: Option<Confinement>,
     threads: BTreeMap<u32, Clock>,
 }
 
 impl Clocks {
     pub fn new(pid: u32, period_ns: u64, avoids_perf: bool) -> Clocks {
-        Clocks { pid, period_ns, avoids_perf, threads: BTreeMap::new() }
+        let mut newest_first = processes::threads(pid).into_iter().rev();
+        let ours = newest_first.find_map(|tid| StatusFile::of_thread(pid, tid).filter(StatusFile::is_ours));
+        Clocks {
+            pid,
+            period_ns,
+            avoids_perf,
+            checked: ours.as_ref().map(confinement),
+            threads: BTreeMap::new(),
+        }
     }
 
     /// Tells whether to look again soon. `give` is false if the agent cannot take an order now.
@@ -101,7 +112,8 @@ impl Clocks {
                 status.text("voluntary_ctxt_switches").parse().ok()?,
             ])
         };
-        if status.is_ours() || was_in(&libc::SYS_rt_sigtimedwait.to_string()) {
+        let is_confined_more = self.checked.is_some_and(|checked| confinement(&status) > checked);
+        if status.is_ours() || is_confined_more || was_in(&libc::SYS_rt_sigtimedwait.to_string()) {
             Some(Clock::Never)
         } else if status.blocks(SIGNAL) {
             *progress = Progress::default();

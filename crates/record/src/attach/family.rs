@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use wavetap_wire::clock::boot_time_ns;
+
 use crate::processes;
+
+const YOUTH_NS: u64 = 50_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kin {
@@ -21,6 +25,10 @@ pub struct Family {
 impl Family {
     pub fn of(pid: u32) -> Family {
         Family { processes: BTreeMap::from([(pid, (Kin::Known, 0))]), missed: 0 }
+    }
+
+    pub fn has_young(&self) -> bool {
+        self.processes.values().any(|(kin, _)| *kin == Kin::Young)
     }
 
     /// Those that are now old enough. A process keeps the parent that it was first seen with.
@@ -45,7 +53,13 @@ impl Family {
         while let found @ [_, ..] =
             &Vec::from_iter(new.extract_if(.., |pair| is_kin(&self.processes, *pair)))[..]
         {
-            self.processes.extend(found.iter().map(|&(pid, parent)| (pid, (Kin::Young, parent))));
+            for &(pid, parent) in found {
+                let is_old =
+                    processes::thread_start_ns(pid).is_some_and(|start| start + YOUTH_NS < boot_time_ns());
+                let kin = if is_old && !shares_memory(pid, parent) { Kin::Known } else { Kin::Young };
+                due.extend((kin == Kin::Known).then_some(pid));
+                self.processes.insert(pid, (kin, parent));
+            }
         }
         self.processes.extend(new.into_iter().map(|(pid, parent)| (pid, (Kin::Stranger, parent))));
         due

@@ -31,6 +31,9 @@ pub fn claim(pid: u32) -> Result<Claim, Refusal> {
         _ => {}
     }
     let process = LiveProcess::find(pid).ok_or(Refusal::Ended)?;
+    if status.text("State").starts_with('Z') {
+        return Err(Refusal::Leaderless);
+    }
     let lock = open_memory(pid)?;
     if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
         return Err(Refusal::AlreadyAttached);

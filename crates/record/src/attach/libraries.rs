@@ -1,12 +1,12 @@
-//! Tells the agent of a process's libraries as they come and go, and where their markers can be reached.
+//! Tells the agent of a process's libraries as they come and go, and where their calls can be reached.
 
 use std::os::unix::fs::FileExt;
 
 use foldhash::HashSet;
 use wavetap_stack::{Module, PAGE_BYTES};
 use wavetap_symbols::HookSites;
-use wavetap_wire::Kinds;
 use wavetap_wire::attach::{HOOKED, Order};
+use wavetap_wire::{Kinds, Session};
 
 use super::image::Image;
 use super::library::entry_name;
@@ -17,6 +17,7 @@ const NVTX_IS_SET_UP: u32 = 2;
 pub struct Libraries {
     image: Image,
     kinds: Kinds,
+    is_sampled: bool,
     /// By where they begin, and where their path is.
     known: HashSet<[u64; 2]>,
     /// NVTX's tables that have had no call yet. The first would clear what we put there.
@@ -24,9 +25,10 @@ pub struct Libraries {
 }
 
 impl Libraries {
-    pub fn new(mut image: Image, kinds: Kinds) -> Libraries {
+    pub fn new(mut image: Image, session: &Session) -> Libraries {
         image.modules.clear();
-        Libraries { image, kinds, known: HashSet::default(), fresh_tables: Vec::new() }
+        let (kinds, is_sampled) = (session.kinds, session.sample_period_ns > 0);
+        Libraries { image, kinds, is_sampled, known: HashSet::default(), fresh_tables: Vec::new() }
     }
 
     /// `give` is false once the agent takes no more orders.
@@ -45,7 +47,7 @@ impl Libraries {
     }
 
     fn hooks(&mut self, module: Module) -> Option<Vec<Order>> {
-        let Libraries { image, kinds, fresh_tables, .. } = self;
+        let Libraries { image, kinds, is_sampled, fresh_tables, .. } = self;
         let (file, _) = image.view.file(image.view.mapped_at(module.start)?)?;
         let HookSites { imports, nvtx_tables } = HookSites::of(&file.path(), &HOOKED)?;
         let at = |address: u64| module.bias.wrapping_add(address);
@@ -53,8 +55,11 @@ impl Libraries {
         let mut orders = Vec::new();
         for (place, address) in imports {
             let (name, function, address) = (HOOKED[place].to_str().ok()?, place as u8, at(address));
-            let is_wanted =
-                if name.starts_with("roctx") { kinds.has(Kinds::MARKERS) } else { kinds.needs_cuda() };
+            let is_wanted = match name {
+                _ if name.starts_with("roctx") => kinds.has(Kinds::MARKERS),
+                _ if name.starts_with("cupti") => kinds.needs_cuda(),
+                _ => *is_sampled,
+            };
             // An agent that was preloaded has the calls already.
             let agent = image.find(entry_name())?;
             let real = image.exports(name).next().filter(|(module, _)| is_wanted && !module.holds(agent));

@@ -16,6 +16,8 @@ use crate::remote::Remote;
 use crate::view::{Found, View};
 
 const CHOICE_VARIABLE: &str = "ROCPROF_ATTACH_TOOL_LIBRARY";
+/// The one library beyond glibc that the agent needs, and that a small container may lack.
+const UNWINDER: &str = "libgcc_s.so.1";
 /// For a process that has no `/proc`, and so no path to a file in memory.
 const SCRATCH_FOLDERS: [&str; 4] = ["/dev/shm", "/tmp", "/var/tmp", "."];
 
@@ -90,7 +92,7 @@ pub fn load(image: &mut Image, deputy: &mut Deputy, choice: Choice) -> Result<u6
         Choice::Chosen(path) => open_library(image, deputy, &path)?
             .map_err(|cause| Refusal::ChosenLibrary { path: path.display().to_string(), cause })?,
         Choice::Best(Some(path)) if open_library(image, deputy, &path)?.is_ok() => {}
-        Choice::Best(_) => hand_over(image, deputy)?,
+        Choice::Best(_) => hand_over_agent(image, deputy)?,
     }
     image.read_modules();
     image.find(entry_name()).ok_or(Refusal::NotLoaded("it has no entry".into()))
@@ -110,16 +112,31 @@ fn open_library(image: &mut Image, deputy: &mut Deputy, path: &Path) -> Result<R
     Ok(Err(String::from_utf8_lossy(&room[..length]).into()))
 }
 
+fn hand_over_agent(image: &mut Image, deputy: &mut Deputy) -> Result<(), Refusal> {
+    let own_unwinder = || {
+        let own = View::of(std::process::id()).ok()?;
+        std::fs::read(&own.maps.iter().find(|mapped| mapped.path.ends_with(UNWINDER))?.path).ok()
+    };
+    match hand_over(image, deputy, AGENT, AGENT_BYTES) {
+        Err(Refusal::NotLoaded(cause)) if cause.contains(UNWINDER) => {
+            hand_over(image, deputy, UNWINDER, &own_unwinder().ok_or(Refusal::NotLoaded(cause))?)?;
+            hand_over(image, deputy, AGENT, AGENT_BYTES)
+        }
+        outcome => outcome,
+    }
+}
+
 /// The process makes and fills the file itself. As root, we must not write to a file of its choosing.
-fn hand_over(image: &mut Image, deputy: &mut Deputy) -> Result<(), Refusal> {
+fn hand_over(image: &mut Image, deputy: &mut Deputy, name: &str, bytes: &[u8]) -> Result<(), Refusal> {
     use libc::*;
-    let (size, name) = (AGENT_BYTES.len() as u64, deputy.keep(AGENT.as_bytes())?);
+    let (size, kept_name) = (bytes.len() as u64, deputy.keep(name.as_bytes())?);
     let anonymous =
         [0, size, (PROT_READ | PROT_WRITE) as u64, (MAP_PRIVATE | MAP_ANONYMOUS) as u64, u64::MAX, 0];
     let copy = Some(deputy.call(image.need("mmap")?, &anonymous)?)
         .filter(|address| *address != u64::MAX)
         .ok_or(Refusal::NoMemory)?;
-    deputy.write(copy, AGENT_BYTES)?;
+    deputy.write(copy, bytes)?;
+    let discard = |deputy: &Deputy| deputy.system_call(SYS_munmap, &[copy, size]);
     let mut fill_and_open = |deputy: &mut Deputy, file: u64, path: String| {
         let outcome = match deputy.system_call(SYS_write, &[file, copy, size])? {
             Ok(written) if written == size => open_library(image, deputy, path.as_ref())?,
@@ -127,22 +144,28 @@ fn hand_over(image: &mut Image, deputy: &mut Deputy) -> Result<(), Refusal> {
         };
         deputy.system_call(SYS_close, &[file]).map(|_| outcome)
     };
-    let mut outcome = match deputy.system_call(SYS_memfd_create, &[name, MFD_CLOEXEC.into()])? {
-        // The loader would take a later file of the program's for ours, if that had the same path.
-        Ok(file) => fill_and_open(deputy, file, format!("/proc/self/fd/../fd/{file}"))?,
+    let mut outcome = match deputy.system_call(SYS_memfd_create, &[kept_name, MFD_CLOEXEC.into()])? {
+        // The loader would take a later file for this one, if that had the same path.
+        Ok(file) => {
+            let detour = if name == AGENT { "../fd" } else { "./../fd" };
+            fill_and_open(deputy, file, format!("/proc/self/fd/{detour}/{file}"))?
+        }
+        Err(error) if error.raw_os_error() == Some(EMFILE) => {
+            return discard(deputy).and(Err(Refusal::NoMemory));
+        }
         Err(error) => Err(error.to_string()),
     };
     for folder in SCRATCH_FOLDERS {
         if outcome.is_ok() {
             break;
         }
-        let path = format!("{folder}/libwavetap-agent-{copy:x}.so");
+        let path = format!("{folder}/wavetap-{copy:x}-{name}");
         let (kept, flags) = (deputy.keep(path.as_bytes())?, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC);
         if let Ok(file) = deputy.system_call(SYS_openat, &[AT_FDCWD as u64, kept, flags as u64, 0o500])? {
             outcome = fill_and_open(deputy, file, path)?;
             let _ = deputy.system_call(SYS_unlink, &[kept])?;
         }
     }
-    let _ = deputy.system_call(SYS_munmap, &[copy, size])?;
+    let _ = discard(deputy)?;
     outcome.map_err(Refusal::NotLoaded)
 }

@@ -41,7 +41,7 @@ const MAX_WARNINGS: u64 = 5;
 enum News {
     Arrived(u32, OwnedFd),
     /// The agent has started all that it can.
-    Settled(u32),
+    Settled(u32, Instant),
     Refused(LiveProcess, Refusal),
 }
 
@@ -133,7 +133,10 @@ impl Attachment {
         loop {
             match attachment.news.recv_timeout(FAMILY_PAUSE) {
                 Ok(News::Refused(_, refusal)) => return Err(refused(process.pid)(refusal)),
-                Ok(news) => return Ok(Attachment { first: Some(news), ..attachment }),
+                Ok(news) => {
+                    attachment.enter_descendants();
+                    return Ok(Attachment { first: Some(news), ..attachment });
+                }
                 Err(_) if attachment.has_left() => return Err(refused(process.pid)(Refusal::Interrupted)),
                 Err(_) if is_interrupted() => attachment.leave(),
                 Err(_) => {}
@@ -170,7 +173,7 @@ impl Attachment {
         while let Some(news) = self.first.take().or_else(|| self.news.try_recv().ok()) {
             match news {
                 News::Arrived(pid, memory) => collector.admit_attached(pid, &memory),
-                News::Settled(pid) if pid == self.pid() => self.settled = self.settled.min(Instant::now()),
+                News::Settled(pid, time) if pid == self.pid() => self.settled = self.settled.min(time),
                 News::Refused(process, refusal)
                     if process.is_alive() && !matches!(refusal, Refusal::Interrupted) =>
                 {
@@ -186,6 +189,10 @@ impl Attachment {
             }
         }
         self.visits.retain(|visit| !visit.is_finished());
+        self.enter_descendants();
+    }
+
+    fn enter_descendants(&mut self) {
         let is_ending = self.is_ending();
         if let Some((family, due)) =
             self.family.as_mut().filter(|(_, due)| !is_ending && *due <= Instant::now())
@@ -202,7 +209,8 @@ impl Attachment {
         let is_late = |duration| {
             Instant::now().checked_duration_since(self.settled).is_some_and(|time| time >= duration)
         };
-        self.duration.is_some_and(is_late) || self.has_left()
+        let awaits_child = self.family.as_ref().is_some_and(|(family, _)| family.has_young());
+        self.duration.is_some_and(is_late) || (self.has_left() && !awaits_child)
     }
 
     pub fn is_ending(&self) -> bool {

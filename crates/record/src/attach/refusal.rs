@@ -45,7 +45,9 @@ pub enum Refusal {
     Debugged(String),
     #[error("it is stopped. Let it continue first, with kill -CONT {0}")]
     Stopped(u32),
-    #[error("it is statically linked, so it cannot load the agent. Link it dynamically")]
+    #[error(
+        "it is statically linked, or was started by naming its loader, so it cannot load the agent. Link it dynamically, and start it directly"
+    )]
     Static,
     #[error("it is built on musl, and the agent needs glibc. Build it against glibc")]
     Musl,
@@ -59,6 +61,14 @@ pub enum Refusal {
         "it is confined by seccomp, and only root outside any filter can check whether that would end it. Run wavetap so, or in the same container; or add --despite-seccomp if you know that the filter allows threads, as Docker's does"
     )]
     UnknownFilter,
+    #[error(
+        "some of its threads are confined by seccomp and others less so, and a filter could end it for one of the agent's system calls. Start it with `wavetap run`, or add --despite-seccomp"
+    )]
+    UnevenFilters,
+    #[error(
+        "its main thread has ended, and the agent needs that thread's files in /proc. Start it with `wavetap run`"
+    )]
+    Leaderless,
     #[error("it runs with a shadow stack. Start it without glibc.cpu.hwcaps=SHSTK, or with `wavetap run`")]
     ShadowStack,
     #[error("another wavetap is attached to it. Detach that one first")]
@@ -72,14 +82,14 @@ pub enum Refusal {
     )]
     Lacks(&'static str),
     #[error(
-        "none of its threads came to a safe point, outside malloc, the loader and signal handlers. Try again, or start it with `wavetap run`"
+        "none of its threads came to a safe point, outside malloc, the loader, signal handlers and the C library's callbacks. Try again, or start it with `wavetap run`"
     )]
     NoSafePoint,
     #[error(
         "it did not start a thread for the agent. Raise its limits on processes and memory (`ulimit -u` and `-v`)"
     )]
     NoThread,
-    #[error("it could not share memory. Raise its `ulimit -v`, `-f` and `-n`, with prlimit")]
+    #[error("it has no memory or descriptor to spare. Raise its `ulimit -v`, `-f` and `-n`, with prlimit")]
     NoMemory,
     #[error(
         "ROCPROF_ATTACH_TOOL_LIBRARY names {path}, and {cause}. Give the path that the process has for this wavetap's agent, or unset the variable"
@@ -93,6 +103,8 @@ pub enum Refusal {
     Silent,
     #[error("the agent is still waiting for the GPU, and will leave by itself")]
     Lingers,
+    #[error("it is stopped, and the agent will leave when it continues")]
+    StoppedWithAgent,
     #[error("wavetap was interrupted")]
     Interrupted,
     /// It has ended, or become another program.

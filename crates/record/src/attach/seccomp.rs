@@ -3,20 +3,34 @@
 use libc::*;
 
 use super::Refusal;
-use crate::processes::StatusFile;
+use crate::processes::{self, StatusFile};
 
 const PTRACE_SECCOMP_GET_FILTER: c_uint = 0x420c;
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 /// Those of the agent, and of glibc as it starts a thread and loads a library.
 #[rustfmt::skip]
-const CALLS: [c_long; 43] = [
+const CALLS: [c_long; 46] = [
     SYS_access, SYS_brk, SYS_clock_gettime, SYS_clock_nanosleep, SYS_clone, SYS_clone3, SYS_close, SYS_exit, SYS_fcntl,
     SYS_fstat, SYS_ftruncate, SYS_futex, SYS_getcpu, SYS_getcwd, SYS_getpid, SYS_getppid, SYS_getrandom, SYS_gettid,
-    SYS_madvise, SYS_memfd_create, SYS_mmap, SYS_mprotect, SYS_munmap, SYS_nanosleep, SYS_newfstatat, SYS_openat,
-    SYS_prctl, SYS_pread64, SYS_prlimit64, SYS_read, SYS_readlinkat, SYS_restart_syscall, SYS_rseq, SYS_rt_sigaction,
-    SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sched_getaffinity, SYS_set_robust_list, SYS_tgkill, SYS_timer_create,
-    SYS_timer_delete, SYS_timer_settime, SYS_write,
+    SYS_madvise, SYS_memfd_create, SYS_mmap, SYS_mprotect, SYS_munlock, SYS_munmap, SYS_nanosleep, SYS_newfstatat,
+    SYS_openat, SYS_prctl, SYS_pread64, SYS_prlimit64, SYS_read, SYS_readlinkat, SYS_restart_syscall, SYS_rseq,
+    SYS_rt_sigaction, SYS_rt_sigpending, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sched_getaffinity,
+    SYS_set_robust_list, SYS_tgkill, SYS_timer_create, SYS_timer_delete, SYS_timer_settime, SYS_unlink, SYS_write,
 ];
+
+pub type Confinement = [Option<u32>; 2];
+
+pub fn confinement(status: &StatusFile) -> Confinement {
+    ["Seccomp", "Seccomp_filters"].map(|key| status.number(key))
+}
+
+/// The threads that are confined more than another.
+pub fn stricter_threads(pid: u32) -> Vec<u32> {
+    let of_thread = |tid| Some((tid, confinement(&StatusFile::of_thread(pid, tid)?)));
+    let all = Vec::from_iter(processes::threads(pid).into_iter().filter_map(of_thread));
+    let least = all.iter().map(|(_, confinement)| *confinement).min();
+    all.into_iter().filter(|(_, confinement)| Some(*confinement) > least).map(|(tid, _)| tid).collect()
+}
 
 /// The thread must be stopped under ptrace.
 pub fn check(tid: u32, status: &StatusFile) -> Result<(), Refusal> {
@@ -24,7 +38,6 @@ pub fn check(tid: u32, status: &StatusFile) -> Result<(), Refusal> {
         return Ok(());
     }
     let filters = Vec::from_iter((0..).map_while(|place| read_filter(tid, place)));
-    let confinement = |status: &StatusFile| ["Seccomp", "Seccomp_filters"].map(|key| status.number(key));
     if filters.iter().any(|filter| CALLS.iter().any(|call| may_end(filter, *call as u32))) {
         Err(Refusal::Confined)
     // As many as wavetap has are those of the container that both are in.

@@ -67,7 +67,15 @@ global_asm!(
     ".Lrestore: pop rax; pop rax; mov [r13], eax; mov eax, {vectors}; xor edx, edx; xrstor64 [rsp]",
     "mov rsp, r14; mov rdi, rbx; mov esi, r12d",
     ".Lreturn: mov eax, 11; syscall",
-    "mov rsi, rsp; xor edx, edx; call .Lset_mask; pop rax",
+    // A signal that came meanwhile ends the interrupted call, if it would have done so.
+    "cmp qword ptr [rsp + 8], 0; je .Lunblock",
+    "mov eax, 127; lea rdi, [rsp - 8]; mov esi, 8; syscall; test eax, eax; jnz .Lunblock",
+    "mov rbx, [rsp]; not rbx; and rbx, [rsp - 8]; btr rbx, {own_signal} - 1",
+    ".Lsignal: bsf rdi, rbx; jz .Lunblock; btr rbx, rdi; inc edi",
+    "mov eax, 13; xor esi, esi; lea rdx, [rsp - 32]; mov r10d, 8; syscall; test eax, eax; jnz .Lsignal",
+    "cmp qword ptr [rdx], 1; jbe .Lsignal; mov eax, [rsp + 8]; test [rdx + 8], eax; jnz .Lsignal",
+    "mov qword ptr [rsp + 16 * 8], -4; add qword ptr [rsp + 18 * 8], 2",
+    ".Lunblock: mov rsi, rsp; xor edx, edx; call .Lset_mask; pop rax; pop rax",
     "pop r15; pop r14; pop r13; pop r12; pop r11; pop r10; pop r9; pop r8",
     "pop rdi; pop rsi; pop rbp; pop rbx; pop rdx; pop rcx; pop rax; popfq; ret {red_zone}",
     ".Lset_mask: mov eax, 14; mov edi, 2; mov r10d, 8; syscall; ret",
@@ -87,6 +95,7 @@ global_asm!(
     release = const place::RELEASE, function = const place::FUNCTION, result = const place::RESULT,
     nap = const place::NAP, nap_ns = const NAP_NS, patience = const PATIENCE, call = const CALL,
     haste = const place::HASTE, vectors = const VECTOR_STATE, red_zone = const RED_ZONE,
+    own_signal = const wavetap_wire::perf::SIGNAL,
 );
 
 pub fn code() -> &'static [u64] {
@@ -97,6 +106,15 @@ pub fn code() -> &'static [u64] {
     let [start, end] = [&raw const wavetap_stub, &raw const wavetap_stub_end];
     // SAFETY: the two labels enclose constant, aligned words.
     unsafe { std::slice::from_raw_parts(start, (end as usize - start as usize) / 8) }
+}
+
+/// What a signal with a handler does to the system call that the thread goes back into.
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub enum OnSignal {
+    Nothing = 0,
+    Fails = 1 << 32,
+    FailsWithoutRestartFlag = libc::SA_RESTART as u64,
 }
 
 /// All are addresses in the process, but for the last two.
@@ -114,7 +132,7 @@ pub struct Errand {
 
 impl Errand {
     /// The registers that start it, and the words that must be at their `rsp` to go on from `resume` afterwards.
-    pub fn prepare(&self, resume: &user_regs_struct) -> (user_regs_struct, [u64; 18]) {
+    pub fn prepare(&self, resume: &user_regs_struct, on_signal: OnSignal) -> (user_regs_struct, [u64; 19]) {
         const DIRECTION_FLAG: u64 = 1 << 10;
         let &user_regs_struct {
             r15,
@@ -136,8 +154,11 @@ impl Errand {
             rip,
             ..
         } = resume;
-        let words =
-            [BLOCKED, r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, rax, eflags, rip];
+        let rule = on_signal as u64;
+        let words = [
+            BLOCKED, rule, r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, rax, eflags,
+            rip,
+        ];
         let start = user_regs_struct {
             rip: self.code,
             rsp: resume.rsp.wrapping_sub(RED_ZONE + size_of_val(&words) as u64),

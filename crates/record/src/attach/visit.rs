@@ -30,6 +30,8 @@ const RETRY_LIMIT: Duration = Duration::from_secs(1);
 /// Between looks for new threads, after one that found some and otherwise, and for new libraries.
 const THREAD_PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(10)];
 const LIBRARY_PAUSE: Duration = Duration::from_millis(100);
+/// The longest that samples wait for the hooks, which reach the program's own file first.
+const HOOKING_LIMIT: Duration = Duration::from_millis(100);
 /// For an agent that is waiting for the GPU, or for its predecessor to do so.
 const AGENT_LIMIT: Duration = Duration::from_secs(20);
 
@@ -102,7 +104,9 @@ fn stay(image: Image, deputy: &Deputy, header: &Header, plan: &Plan) -> Result<b
     let lock = || -> MutexGuard<&Control> { control.lock().unwrap_or_else(PoisonError::into_inner) };
     let beat = || header.control.beat.fetch_add(1, Relaxed);
     let is_inside = || deputy.is_there() && deputy.result().is_ok_and(|result| result.is_none());
-    let is_over = AtomicBool::new(false);
+    let (is_over, is_settled, began) = (AtomicBool::new(false), AtomicBool::new(false), Instant::now());
+    // A thread that blocks all signals before its calls are hooked would later be woken by ours.
+    let is_hooked = || is_settled.load(Relaxed) || began.elapsed() > HOOKING_LIMIT;
     let mut clocks = (session.sample_period_ns > 0)
         .then(|| Clocks::new(pid, session.sample_period_ns, session.avoids_perf));
     let mut follow_threads = move || {
@@ -110,13 +114,12 @@ fn stay(image: Image, deputy: &Deputy, header: &Header, plan: &Plan) -> Result<b
         clocks.take_if(|_| {
             header.troubles.load(Relaxed) & (Trouble::SignalClaimed as u32 | Trouble::Confined as u32) != 0
         });
-        clocks.as_mut().is_some_and(|clocks| clocks.follow(|order| lock().give(order)))
+        clocks.as_mut().is_some_and(|clocks| !is_hooked() || clocks.follow(|order| lock().give(order)))
     };
-    follow_threads();
 
     // Reading a framework's files can take seconds, in which the beat must go on.
     let follow_libraries = || {
-        let (mut libraries, mut is_settled) = (Libraries::new(image, session.kinds), false);
+        let mut libraries = Libraries::new(image, session);
         let give = |order| {
             while !is_over.load(Relaxed) && !lock().give(order) {
                 thread::sleep(THREAD_PAUSES[0]);
@@ -125,11 +128,11 @@ fn stay(image: Image, deputy: &Deputy, header: &Header, plan: &Plan) -> Result<b
         };
         while !is_over.load(Relaxed) {
             libraries.follow(give);
-            while !is_settled && !is_over.load(Relaxed) && !header.control.all_are_done() {
+            while !is_settled.load(Relaxed) && !is_over.load(Relaxed) && !header.control.all_are_done() {
                 thread::sleep(THREAD_PAUSES[0]);
             }
-            if !std::mem::replace(&mut is_settled, true) {
-                let _ = plan.news.send(News::Settled(pid));
+            if !is_settled.swap(true, Relaxed) {
+                let _ = plan.news.send(News::Settled(pid, Instant::now()));
             }
             is_over.fetch_or(has_only_our_threads(pid), Relaxed);
             thread::park_timeout(LIBRARY_PAUSE);
@@ -151,6 +154,9 @@ fn stay(image: Image, deputy: &Deputy, header: &Header, plan: &Plan) -> Result<b
             (began.elapsed() < AGENT_LIMIT).then_some(()).ok_or(Refusal::Lingers)?;
             beat();
             is_told = is_told || lock().give(Order::Leave);
+            if StatusFile::of(pid).is_some_and(|status| status.text("State").starts_with('T')) {
+                return Err(Refusal::StoppedWithAgent);
+            }
             thread::sleep(THREAD_PAUSES[0] / 4);
         }
         Ok(is_done)

@@ -80,8 +80,9 @@ pub fn attach(options: AttachOptions) -> Result<()> {
     }
     let mut recorder = attach::begin(&job.settings, target, !job.reports)
         .inspect_err(|_| _ = fs::remove_dir(&job.files.folder))?;
-    job.record(&mut recorder, &variables);
-    Ok(())
+    let exit = job.record(&mut recorder, &variables);
+    drop(recorder);
+    wavetap_record::exit_as(exit)
 }
 
 /// Two attaches may fall in one second.

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::{Value, json};
 use wavetap_formats::{Error, Scratch};
+use wavetap_model::Exit;
 use wavetap_record::{Output, Recorder, Settings, become_program, exit_as};
 
 pub use self::attach::{AttachOptions, attach};
@@ -108,7 +109,7 @@ fn gather(options: &Options, samples: bool) -> Result<Variables> {
 }
 
 impl Job {
-    fn record(&self, recorder: &mut Recorder, variables: &Variables) {
+    fn record(&self, recorder: &mut Recorder, variables: &Variables) -> Exit {
         let Job { settings, files, reports, .. } = self;
         let command = Vec::from_iter(settings.command.iter().map(|word| word.to_string_lossy()));
         let info = json!({ "command": command, "pid": recorder.pid(), "rank": settings.rank, "wavetap_version": env!("CARGO_PKG_VERSION") });
@@ -121,7 +122,9 @@ impl Job {
         saved.err().into_iter().for_each(|error| say(&error.to_string()));
         let mut plan = Plan::new(files.formats.clone(), files.style.clone(), files.routing());
         plan.quiet = !reports;
-        to_stderr(&record_and_report(recorder, &plan));
+        let (tables, own_exit) = record_and_report(recorder, &plan);
+        to_stderr(&tables);
+        own_exit
     }
 
     fn new(command: Vec<OsString>, variables: &Variables) -> Result<Job> {

@@ -19,6 +19,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, ForkResult};
 use wavetap_formats::{Format, Style};
+use wavetap_model::Exit;
 use wavetap_record::{
     Attach, Kinds, Naming, Output, Recorder, Settings, become_program, exit_as, parent_of, run_in_turn,
 };
@@ -71,12 +72,12 @@ impl Job {
         self.logs_at(["fatal", "error"])
     }
 
-    /// Gives the recorder once the files are written. `start` is given the final settings.
+    /// Gives the recorder and wavetap's own status once the files are written. `start` is given the final settings.
     fn record(
         mut self,
         start: impl FnOnce(&Settings) -> wavetap_record::Result<Recorder>,
         adopted: bool,
-    ) -> Result<Recorder> {
+    ) -> Result<(Recorder, Exit)> {
         let is_quiet = self.is_quiet();
         if self.logs_at(["env", "config"]) {
             to_stderr(&format!("{:#}\n", serde_json::Value::from(self.style.config.clone())));
@@ -101,12 +102,12 @@ impl Job {
         let mut plan = Plan::new(self.formats, self.style, naming.routing());
         plan.quiet_if_empty = adopted;
         plan.quiet = is_quiet;
-        let tables = record_and_report(&mut recorder, &plan);
+        let (tables, own_exit) = record_and_report(&mut recorder, &plan);
         match stdout {
             Some(stdout) => _ = stdout.and_then(|stdout| File::from(stdout).write_all(tables.as_bytes())),
             None => to_stderr(&tables),
         }
-        Ok(recorder)
+        Ok((recorder, own_exit))
     }
 }
 
@@ -157,9 +158,10 @@ pub fn run(command_line: Options) -> Result<()> {
             (job.options.attach_children != Some(false), job.options.despite_seccomp == Some(true));
         (job.settings.command, job.settings.rank) = (target.command(), None);
         let is_quiet = job.is_quiet();
-        return job.record(|settings| attach::begin(settings, target, is_quiet), false).map(drop);
+        let (_, exit) = job.record(|settings| attach::begin(settings, target, is_quiet), false)?;
+        exit_as(exit)
     }
-    exit_as(job.record(Recorder::start, false)?.wait_for_exit())
+    exit_as(job.record(Recorder::start, false)?.0.wait_for_exit())
 }
 
 fn job_commands(count: usize) -> Result<impl Iterator<Item = Command>> {

@@ -31,6 +31,12 @@ pub fn parse(text: &str) -> Option<(State, Registers)> {
         }
         SYS_select | SYS_pselect6 if arguments.first() == Some(&0) => State::Sleep,
         SYS_poll | SYS_ppoll if arguments.get(1) == Some(&0) => State::Sleep,
+        // A sleep, a futex or a poll that a stop has interrupted. Its arguments are still there.
+        SYS_restart_syscall => match arguments {
+            [0..PAGE_BYTES, ..] | [_, 0 | 0x1_0000.., ..] => State::Sleep,
+            [_, 0x80 | 0x89 | 0x189, ..] => State::Lock,
+            _ => State::Io,
+        },
         SYS_wait4 | SYS_waitid | SYS_vfork => State::Child,
         SYS_read | SYS_write | SYS_pread64 | SYS_pwrite64 | SYS_readv | SYS_writev | SYS_preadv
         | SYS_pwritev | SYS_openat | SYS_fsync | SYS_fdatasync | SYS_sendfile | SYS_splice | SYS_select
@@ -122,6 +128,9 @@ mod tests {
         assert_eq!(state("202 0x1 0x2 0x0 0x0 0x0 0x0 0x7f00 0x4010\n"), Some((State::Lock, 0x7f00)));
         assert_eq!(state("270 0x0 0x0 0x0 0x0 0x1 0x0 0x7f00 0x4010\n"), Some((State::Sleep, 0x7f00)));
         assert_eq!(state("270 0x4 0x1 0x0 0x0 0x1 0x0 0x7f00 0x4010\n"), Some((State::Io, 0x7f00)));
+        let restarted =
+            ["219 0x0 0x0 0x7f00 0x4010", "219 0x7e00 0x189 0x7f00 0x4010", "219 0x7e00 0x2 0x7f00 0x4010"];
+        assert_eq!(restarted.map(|text| state(text).unwrap().0), [State::Sleep, State::Lock, State::Io]);
         assert_eq!(
             [state("-1 0x7f00 0x4010"), state("running\n"), state("")],
             [Some((State::Other, 0x7f00)), None, None]

@@ -42,6 +42,8 @@ struct Watched {
     /// Its time on a core and in the queue for one, and its number of turns. Not all kernels tell.
     activity: Option<[u64; 3]>,
     wait: Option<(Span, Sample)>,
+    /// What it waited during delays that ended with it running.
+    unplaced_ns: u64,
     stack: ThreadStack,
     turns: Option<Turns>,
     /// Its CPU time and its samples at the last check.
@@ -203,7 +205,10 @@ impl Watched {
                 }),
             _ => elapsed,
         };
-        let weight_ns = elapsed.saturating_sub(ran_ns).max(elapsed.min(longest));
+        let off_core_ns = elapsed.saturating_sub(ran_ns);
+        let weight_ns = off_core_ns.max(elapsed.min(longest)) + self.unplaced_ns;
+        self.unplaced_ns =
+            if found.is_some() { 0 } else { self.unplaced_ns + off_core_ns.saturating_sub(longest) };
         match (&mut self.wait, found) {
             (Some((span, wait)), Some(found))
                 if activity == before
