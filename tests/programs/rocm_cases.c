@@ -113,6 +113,14 @@ CASE(forks) {
 
 CASE(variable) { puts(getenv(argument) ?: ""); }
 
+CASE(serve_slowly) {
+  start();
+  UNTIL_TOLD usleep(1000);
+  rocm_keeps_real_time = 1;
+  rocm_launch(scale, 64, 0, 2500000000);
+  UNTIL_TOLD rocm_launch(tick, 64, 0, 150000000);
+}
+
 CASE(serve) {
   start();
   UNTIL_TOLD {

@@ -31,6 +31,9 @@ typedef struct {
 #define AT(type, record, offset) (*(type *)((char *)(record) + (offset)))
 #define AGENT(node) (7000 + 3 * (uint64_t)(node))
 
+// Once this is set, a kernel is reported only when its duration has passed.
+extern int rocm_keeps_real_time;
+
 void rocm_init(void);
 // Gives the kernel's id. It has 40 VGPRs, 8 AGPRs, 32 SGPRs and 100 bytes of LDS.
 uint64_t rocm_load(const char *symbol);

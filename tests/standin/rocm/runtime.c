@@ -89,6 +89,8 @@ int rocprofiler_register_attach(const char *variables, const char *tool) {
   return 0;
 }
 
+int rocm_keeps_real_time;
+
 static void dispatch(uint64_t kernel, unsigned work_items, unsigned stream, uint64_t duration) {
   Buffer record = {184};
   IN_CALL(hsa, HSA_CORE, 1, 0, 0) if (hsa.enqueue && hsa.enqueue(DISPATCH, &record[2])) {
@@ -97,6 +99,7 @@ static void dispatch(uint64_t kernel, unsigned work_items, unsigned stream, uint
     memcpy(&AT(char, record, 104), (uint32_t[]){64, 2, 1, work_items, 4, 3}, 24);
     occupy(record, 40, duration);
   }
+  if (rocm_keeps_real_time) usleep(duration / 1000);
   if (record[2]) hsa.complete(DISPATCH, 2, record);
 }
 
