@@ -15,7 +15,7 @@ use wavetap_wire::record::Notice;
 use super::layouts::AttachedTool;
 use super::library::{self, SET_TABLE};
 use super::{flusher, tracer};
-use crate::flusher::ROCM;
+use crate::flusher::{ROCM, Vendor};
 use crate::library::Library;
 use crate::notice::tell;
 use crate::os::{self, as_function, own_pid};
@@ -61,13 +61,16 @@ impl Late {
         self.was_tried = true;
         let outcome = match (tracer::get(), TAKEN_IN.load(Relaxed)) {
             (None, 0) => become_tool(),
-            (_, 0) => {
-                Err("rocprofiler-sdk takes a tool only once, and the process was started under wavetap"
-                    .into())
-            }
+            (_, 0) => Err("rocprofiler-sdk takes a tool only once, and the process was started under \
+                           wavetap"
+                .into()),
             _ => Ok(()),
         };
-        tracer::get().filter(|_| is_tool()).into_iter().for_each(flusher::begin_in_this_process);
+        if let Some(tracer) = tracer::get().filter(|_| is_tool()) {
+            // Drops the records of work that outlasted the last attach, which would count as this one's.
+            tracer.flush();
+            flusher::begin_in_this_process(tracer);
+        }
         outcome.err().into_iter().for_each(|cause| {
             tell(Notice::GpuUnavailable, &format!("AMD GPU work was not recorded: {cause}."))
         });
@@ -78,7 +81,9 @@ impl Drop for Late {
     fn drop(&mut self) {
         if self.is_waiting {
             explain(
-                "the process has ROCP_TOOL_ATTACH, but HSA had not loaded librocprofiler-sdk-attach. That needs ROCm 7.1 or later, built with rocprofiler-register, and a process that has used the GPU",
+                "the process has ROCP_TOOL_ATTACH, but HSA had not loaded librocprofiler-sdk-attach. That \
+                 needs ROCm 7.1 or later, built with rocprofiler-register, and a process that has used the \
+                 GPU",
             );
         }
     }
@@ -131,7 +136,8 @@ fn become_tool() -> Result<(), String> {
     let taken = tracer::get().map(|_| TAKEN_IN.store(own_pid(), Relaxed));
     ATTACHING_IN.store(0, Relaxed);
     taken.ok_or(format!(
-        "rocprofiler-sdk did not take wavetap (status {status}). It takes tools only once, so restart a process that another has profiled"
+        "rocprofiler-sdk did not take wavetap (status {status}). It takes tools only once, so restart a \
+         process that another has profiled"
     ))
 }
 
