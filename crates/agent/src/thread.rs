@@ -79,7 +79,12 @@ fn slot() -> &'static Slot {
     // SAFETY: this is the ABI's way to the slot, which is valid until the thread is gone.
     unsafe {
         let slot: *const Slot;
-        asm!("mov {0}, fs:0", "add {0}, [rip + wavetap_slot@gottpoff]", out(reg) slot, options(nostack, pure, readonly));
+        asm!(
+            "mov {0}, fs:0",
+            "add {0}, [rip + wavetap_slot@gottpoff]",
+            out(reg) slot,
+            options(nostack, pure, readonly)
+        );
         &*slot
     }
 }

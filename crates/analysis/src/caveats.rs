@@ -133,7 +133,8 @@ pub fn remarks(
             .then(|| "Busy time is a lower bound: some GPU work was reported long after it ran.".into()),
         (report.samples.truncated > report.samples.count / 50).then(|| {
             format!(
-                "{} of {} have a stack that could not be finished, as in code with no unwind tables. They are under [truncated].",
+                "{} of {} have a stack that could not be finished, as in code with no unwind tables. They \
+                 are under [truncated].",
                 units::count(report.samples.truncated),
                 units::counted(report.samples.count, "sample")
             )

@@ -107,7 +107,8 @@ mod tests {
 
         #[test]
         fn equals_counting_each_nanosecond(spans in prop::collection::vec((0u64..300, 0u64..30), 0..40)) {
-            let busy = (0..330).filter(|time| spans.iter().any(|(start, length)| (*start..start + length).contains(time)));
+            let busy =
+                (0..330).filter(|time| spans.iter().any(|(start, length)| (*start..start + length).contains(time)));
             let (union, approximate) = cover(spans.clone());
             prop_assert_eq!((union.covered_ns, approximate), (busy.count() as u64, false));
         }

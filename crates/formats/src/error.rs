@@ -11,7 +11,10 @@ pub enum Error {
     #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
 
-    #[error("cannot write {}: {cause}. Choose another folder with -o, or free some space if the disk is full", path.display())]
+    #[error(
+        "cannot write {}: {cause}. Choose another folder with -o, or free some space if the disk is full",
+        path.display()
+    )]
     Write { path: PathBuf, cause: io::Error },
 
     #[error("{} is there already, and no profiler wrote it. Move it, or choose another folder with -o", .0.display())]
@@ -30,7 +33,10 @@ pub enum Error {
     #[error("{} {reason}", path.display())]
     Refused { path: PathBuf, reason: String },
 
-    #[error("cannot write a temporary file in {folder}: {0}. Free some space there, or set TMPDIR", folder = std::env::temp_dir().display())]
+    #[error(
+        "cannot write a temporary file in {folder}: {0}. Free some space there, or set TMPDIR",
+        folder = std::env::temp_dir().display()
+    )]
     Temporary(io::Error),
 
     /// What was asked of a profile cannot be done.

@@ -149,7 +149,11 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 32, ..Default::default() })]
 
         #[test]
-        fn offset_and_drift_are_undone(offset in 0u64..1 << 61, rate in 0.5f64..4.0, times in prop::collection::vec(0u64..1_000_000_000_000, 50)) {
+        fn offset_and_drift_are_undone(
+            offset in 0u64..1 << 61,
+            rate in 0.5f64..4.0,
+            times in prop::collection::vec(0u64..1_000_000_000_000, 50),
+        ) {
             let other = |time: u64| offset + (time as f64 * rate) as u64;
             let mut map = ClockMap::default();
             for time in (0..=10_000).map(|step| step * 100_000_000) {

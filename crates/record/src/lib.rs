@@ -1,4 +1,5 @@
-//! Launches a program with the agent inside it, or puts it into one that runs, and collects what the agents store into a journal.
+//! Launches a program with the agent inside it, or puts it into one that runs, and collects what the agents
+//! store into a journal.
 
 mod attach;
 mod collector;

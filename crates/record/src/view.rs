@@ -143,10 +143,20 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn a_line_gives_back_its_parts(start: u64, end: u64, inode: u64, path in "(/[a-l :é-]{1,9}){0,3}", is_deleted: bool) {
+        fn a_line_gives_back_its_parts(
+            start: u64,
+            end: u64,
+            inode: u64,
+            path in "(/[a-l :é-]{1,9}){0,3}",
+            is_deleted: bool,
+        ) {
             let ending = if is_deleted && !path.is_empty() { " (deleted)" } else { "" };
-            let found = parse(format!("{start:x}-{end:x} r-xp 00000000 fe:01 {inode}     {path}{ending}").as_bytes()).unwrap();
-            prop_assert_eq!((found.range, found.inode, found.path, found.is_deleted), (start..end, inode, path.into(), !ending.is_empty()));
+            let line = format!("{start:x}-{end:x} r-xp 00000000 fe:01 {inode}     {path}{ending}");
+            let found = parse(line.as_bytes()).unwrap();
+            prop_assert_eq!(
+                (found.range, found.inode, found.path, found.is_deleted),
+                (start..end, inode, path.into(), !ending.is_empty())
+            );
         }
     }
 }

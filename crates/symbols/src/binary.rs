@@ -130,7 +130,8 @@ fn functions(place: usize, file: &[u8]) -> Vec<Symbol> {
         .collect()
 }
 
-/// Without a version, glibc's mark of an inner alias, or the ending of a part or copy that the compiler made, such as `.cold`.
+/// Without a version, glibc's mark of an inner alias, or the ending of a part or copy that the compiler made,
+/// such as `.cold`.
 fn readable(symbol: &str) -> String {
     let symbol = symbol.split('@').next().unwrap_or(symbol).trim_start_matches("__GI_");
     let is_rust = symbol.starts_with("_R") || symbol.contains("17h");

@@ -40,14 +40,15 @@ impl Obstacle {
                 "is statically linked, so it cannot load the agent and is not recorded. Link it dynamically."
             }
             Obstacle::SetId => {
-                "is setuid or setgid, so the loader keeps the agent out and it is not recorded. \
-                Run wavetap as its owner, or use a copy without that bit."
+                "is setuid or setgid, so the loader keeps the agent out and it is not recorded. Run wavetap \
+                 as its owner, or use a copy without that bit."
             }
             Obstacle::Foreign => {
                 "is not an x86-64 glibc program, so it is not recorded. Build it against glibc."
             }
             Obstacle::OutOfReach => {
-                "runs as another user or under another root folder, so it is not recorded. Start wavetap after that change."
+                "runs as another user or under another root folder, so it is not recorded. Start wavetap \
+                 after that change."
             }
         }
     }

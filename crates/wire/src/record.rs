@@ -102,12 +102,17 @@ byte_enum! {
 byte_enum! { CallClass { Other, Launch, Copy, BlockingCopy, Allocate, Wait, } }
 byte_enum! { Memory { Unknown, Pageable, Pinned, Device, Managed, } }
 byte_enum! { Direction { HostToDevice, DeviceToHost, DeviceToDevice, HostToHost, PeerToPeer, } }
-byte_enum! { PagingKind { CpuFault, GpuFault, MigrateToDevice, MigrateToHost, MigrateToPeer, QueueEviction, QueueRetry, Unmap, } }
+byte_enum! {
+    PagingKind {
+        CpuFault, GpuFault, MigrateToDevice, MigrateToHost, MigrateToPeer, QueueEviction, QueueRetry, Unmap,
+    }
+}
 byte_enum! { AllocationAction { Allocate, Free, Reclaim, } }
 byte_enum! { AllocationLevel { Real, Virtual, Scratch, } }
 byte_enum! {
     Api {
-        CudaRuntime, CudaDriver, HipRuntime, HipCompiler, HsaCore, HsaAmd, HsaImage, HsaFinalizer, Rccl, OpenMp, Library,
+        CudaRuntime, CudaDriver, HipRuntime, HipCompiler, HsaCore, HsaAmd, HsaImage, HsaFinalizer,
+        Rccl, OpenMp, Library,
     }
 }
 byte_enum! { Notice { GpuTracing, GpuUnavailable, GpuHandedOver, GpuWarning, Remark, } }

@@ -145,13 +145,17 @@ mod tests {
 
         #[test]
         fn survives_the_environment(
-            kinds: u64, sample_period_ns: u64, flags: [bool; 4], numbers: [u32; 3], windows: Vec<[u64; 4]>, pausing in select(&PAUSINGS[..]),
+            kinds: u64, sample_period_ns: u64, flags: [bool; 4], numbers: [u32; 3], windows: Vec<[u64; 4]>,
+            pausing in select(&PAUSINGS[..]),
             variables in "[A-Z_,]*", socket in ".*",
         ) {
-            let ([tsc, lossy, starts_paused, avoids_perf], [backlog_limit, collector_pid, adopted_pid]) = (flags, numbers);
-            let windows = windows.into_iter().map(|[start, length, stride, count]| Windows { start, length, stride, count });
+            let [tsc, lossy, starts_paused, avoids_perf] = flags;
+            let [backlog_limit, collector_pid, adopted_pid] = numbers;
+            let windows =
+                windows.into_iter().map(|[start, length, stride, count]| Windows { start, length, stride, count });
             let session = Session {
-                kinds: Kinds(kinds), clock: if tsc { Clock::Tsc } else { Clock::BootTime }, lossy, backlog_limit, pausing,
+                kinds: Kinds(kinds), clock: if tsc { Clock::Tsc } else { Clock::BootTime },
+                lossy, backlog_limit, pausing,
                 starts_paused, collector_pid, adopted_pid, schedule: Schedule(windows.collect()), variables: &variables,
                 socket: &socket, sample_period_ns, avoids_perf,
             };

@@ -88,7 +88,7 @@ fn subscribe(
             format!("WAVETAP_CUPTI names {}, which is not CUPTI 12 or 13", path.display())
         }
         None => "libcupti.so.13 or .12 was not found. Install it with the CUDA toolkit or `pip install \
-            nvidia-cuda-cupti`, and if need be set WAVETAP_CUPTI to its path"
+                 nvidia-cuda-cupti`, and if need be set WAVETAP_CUPTI to its path"
             .into(),
     };
     for cupti in candidates {
@@ -267,8 +267,8 @@ impl Tracer {
         if calls::has_seen_graph() {
             tell(
                 Notice::Remark,
-                "CUPTI was switched off and not finalised, which can break a program that uses CUDA graphs. The \
-                 program may stay a few percent slower.",
+                "CUPTI was switched off and not finalised, which can break a program that uses CUDA graphs. \
+                 The program may stay a few percent slower.",
             );
         }
         true
@@ -295,7 +295,8 @@ impl Tracer {
                 && self.finalize_in.compare_exchange(ANY_CALL, FINALIZING, SeqCst, SeqCst).is_ok()
             {
                 let _errno = KeepErrno::new();
-                // With CUPTI 13.0, a replaying graph faulted after about one finalisation in three, even on an idle GPU.
+                // With CUPTI 13.0, a replaying graph faulted after about one finalisation in three, even on
+                // an idle GPU.
                 if calls::has_seen_graph() {
                     self.unsubscribe();
                 } else {

@@ -49,7 +49,9 @@ macro_rules! wrappers {
                 OWN.store(find(c_name(concat!(stringify!($name), "\0"))), Relaxed);
             }
             // SAFETY: the words past a function's own arguments are the caller's stack, and are only copied.
-            let call = || unsafe { as_function::<Function>(OWN.load(Relaxed)).map_or(FAILURE, |own| own(a, b, c, d, e, f, rest)) };
+            let call = || unsafe {
+                as_function::<Function>(OWN.load(Relaxed)).map_or(FAILURE, |own| own(a, b, c, d, e, f, rest))
+            };
             timed(Kinds::MPI, "MPI_API", stringify!($name), call)
         }
     )*};
@@ -61,7 +63,8 @@ wrappers! {
     MPI_Isend MPI_Ibsend MPI_Issend MPI_Irsend MPI_Irecv MPI_Imrecv MPI_Start MPI_Startall
     MPI_Wait MPI_Waitall MPI_Waitany MPI_Waitsome
     MPI_Barrier MPI_Bcast MPI_Reduce MPI_Allreduce MPI_Reduce_scatter MPI_Reduce_scatter_block MPI_Scan MPI_Exscan
-    MPI_Gather MPI_Gatherv MPI_Scatter MPI_Scatterv MPI_Allgather MPI_Allgatherv MPI_Alltoall MPI_Alltoallv MPI_Alltoallw
+    MPI_Gather MPI_Gatherv MPI_Scatter MPI_Scatterv MPI_Allgather MPI_Allgatherv
+    MPI_Alltoall MPI_Alltoallv MPI_Alltoallw
     MPI_Ibarrier MPI_Ibcast MPI_Ireduce MPI_Iallreduce MPI_Ireduce_scatter MPI_Igather MPI_Iscatter MPI_Iallgather
     MPI_Ialltoall MPI_Ialltoallv MPI_Neighbor_allgather MPI_Neighbor_alltoall MPI_Neighbor_alltoallv
     MPI_Put MPI_Get MPI_Accumulate MPI_Get_accumulate MPI_Win_create MPI_Win_allocate MPI_Win_free MPI_Win_fence

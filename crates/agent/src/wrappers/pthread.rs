@@ -18,7 +18,8 @@ macro_rules! wrappers {
             unsafe extern "C" fn $name(a: usize, b: usize, c: usize) -> c_int {
                 // SAFETY: each takes at most three pointers or integers, and gives a status.
                 let call = || unsafe {
-                    $name::HIDDEN.get::<unsafe extern "C" fn(usize, usize, usize) -> c_int>().map_or(libc::ENOSYS, |own| own(a, b, c))
+                    $name::HIDDEN.get::<unsafe extern "C" fn(usize, usize, usize) -> c_int>()
+                        .map_or(libc::ENOSYS, |own| own(a, b, c))
                 };
                 timed(Kinds::$kind, "PTHREAD_API", stringify!($name), call)
             }

@@ -14,7 +14,8 @@ const SYSTEM_FOLDERS: [&str; 7] =
     ["/usr/lib", "/lib", "/usr/include", "/usr/local/cuda", "/usr/local/nvidia", "/rustc/", "/opt/nvidia"];
 #[rustfmt::skip]
 const SYSTEM_FILES: [&str; 13] = [
-    "python", "libpython", "libwavetap-", "linux-vdso", "libcu", "libnccl", "libamdhip", "libhsa", "libstdc++", "libgcc_s", "libgomp", "libmpi", "libopenblas",
+    "python", "libpython", "libwavetap-", "linux-vdso", "libcu", "libnccl", "libamdhip", "libhsa",
+    "libstdc++", "libgcc_s", "libgomp", "libmpi", "libopenblas",
 ];
 /// What a compiler or a static runtime puts into the user's own file.
 const SYSTEM_FUNCTIONS: [&str; 9] =

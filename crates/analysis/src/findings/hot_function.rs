@@ -27,16 +27,29 @@ pub fn find(report: &Report) -> Option<Finding> {
         headline: format!("{name} takes {} of the CPU time.", percent(time_ns, samples.total_ns)),
         evidence: format!("That is {} of {}, {callees}.", duration(time_ns), duration(samples.total_ns)),
         cause: match hot.place.describe() {
-            Some(place) if is_kernel && place != hot.short_name => format!("The samples before and after it were mostly in {place}."),
-            _ if is_kernel => "No stack can be taken there. `strace -c` counts the system calls, and `--profile memory` the page faults.".into(),
-            _ if time_ns != hot.self_ns => format!("It is in {}, around line {}.", brief(hot.file.rsplit('/').next().unwrap_or_default()), hot.line),
-            Some(place) if place.starts_with(&format!("{} (", hot.short_name)) => format!("The most is at {place}."),
+            Some(place) if is_kernel && place != hot.short_name => {
+                format!("The samples before and after it were mostly in {place}.")
+            }
+            _ if is_kernel => "No stack can be taken there. `strace -c` counts the system calls, and \
+                               `--profile memory` the page faults."
+                .into(),
+            _ if time_ns != hot.self_ns => format!(
+                "It is in {}, around line {}.",
+                brief(hot.file.rsplit('/').next().unwrap_or_default()),
+                hot.line
+            ),
+            Some(place) if place.starts_with(&format!("{} (", hot.short_name)) => {
+                format!("The most is at {place}.")
+            }
             Some(place) if place != hot.short_name => format!("The most is under {place}."),
             _ => "Build it with -g to see which of its lines.".into(),
         },
         change: match (is_kernel, hot.is_python) {
             (true, _) => "Make fewer and larger system calls, and reuse memory so that it faults only once.",
-            (_, true) => "Move that work out of the interpreter, to array operations or compiled code, or do it less often.",
+            (_, true) => {
+                "Move that work out of the interpreter, to array operations or compiled code, or do it less \
+                 often."
+            }
             _ => "Call it less often, or make its hottest loop cheaper.",
         }
         .into(),

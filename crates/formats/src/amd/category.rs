@@ -24,15 +24,19 @@ pub enum Category {
 const PREFIXES: [(&str, Category); 29] = {
     use Category::*;
     [
-        ("HIP_COMPILER", Call(Api::HipCompiler, None)), ("HIP_STREAM", Redundant), ("HIP_", Call(Api::HipRuntime, None)),
+        ("HIP_COMPILER", Call(Api::HipCompiler, None)), ("HIP_STREAM", Redundant),
+        ("HIP_", Call(Api::HipRuntime, None)),
         ("HSA_AMD", Call(Api::HsaAmd, None)), ("HSA_IMAGE", Call(Api::HsaImage, None)),
         ("HSA_FINAL", Call(Api::HsaFinalizer, None)), ("HSA_", Call(Api::HsaCore, None)),
         ("CUDA_RUNTIME", Call(Api::CudaRuntime, None)), ("CUDA_DRIVER", Call(Api::CudaDriver, None)),
         ("RCCL", Call(Api::Rccl, None)), ("OMPT", Call(Api::OpenMp, None)), ("LIBRARY_API", Call(Api::Library, None)),
         ("MARKER_CORE", Marker(None)), ("MARKER_API", Marker(None)),
-        ("KFD_PAGE_FAULT", Paging(PagingKind::GpuFault, true)), ("KFD_PAGE_MIGRATE", Paging(PagingKind::MigrateToDevice, true)),
-        ("KFD_QUEUE", Paging(PagingKind::QueueEviction, true)), ("KFD_EVENT_QUEUE", Paging(PagingKind::QueueRetry, true)),
-        ("KFD_EVENT_UNMAP", Paging(PagingKind::Unmap, true)), ("KFD_EVENT_DROPPED", DroppedPaging), ("KFD_EVENT", Redundant),
+        ("KFD_PAGE_FAULT", Paging(PagingKind::GpuFault, true)),
+        ("KFD_PAGE_MIGRATE", Paging(PagingKind::MigrateToDevice, true)),
+        ("KFD_QUEUE", Paging(PagingKind::QueueEviction, true)),
+        ("KFD_EVENT_QUEUE", Paging(PagingKind::QueueRetry, true)),
+        ("KFD_EVENT_UNMAP", Paging(PagingKind::Unmap, true)),
+        ("KFD_EVENT_DROPPED", DroppedPaging), ("KFD_EVENT", Redundant),
         ("UNIFIED_MEMORY_PAGE_FAULT", Paging(PagingKind::GpuFault, false)),
         ("UNIFIED_MEMORY_PAGE_MIGRATE", Paging(PagingKind::MigrateToDevice, false)),
         ("KERNEL_DISPATCH", Kernel), ("MEMORY_COPY", Copy), ("MEMORY_FILL", Fill), ("MEMORY_ALLOC", Allocation),

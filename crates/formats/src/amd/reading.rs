@@ -104,7 +104,9 @@ impl Reader {
     #[inline]
     fn agent(&mut self, import: &mut Import, id: u64, is_cpu: bool) -> Option<DeviceId> {
         self.agents.get(&id).copied().unwrap_or_else(|| {
-            let record = json!({ "type": if is_cpu { 1 } else { 2 }, "node_id": id as u32, "logical_node_id": id as u32 });
+            let record = json!({
+                "type": if is_cpu { 1 } else { 2 }, "node_id": id as u32, "logical_node_id": id as u32,
+            });
             self.define_agent(import, id, &record)
         })
     }

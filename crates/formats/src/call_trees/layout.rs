@@ -92,13 +92,34 @@ pub fn json(rows: &[Row], (metric, description): (&str, &str), rank: Option<u32>
             (row.totals, row.figures());
         json!({
             "hash": xxh3_64(row.label.as_bytes()), "prefix": row.label, "depth": row.depth,
-            "entry": { "laps": count, "value": nanoseconds, "accum": nanoseconds, "repr_data": sum, "repr_display": sum },
-            "stats": { "sum": sum, "count": count, "min": min, "max": max, "sqr": squares / 1e18, "mean": mean, "stddev": stddev },
+            "entry": {
+                "laps": count,
+                "value": nanoseconds,
+                "accum": nanoseconds,
+                "repr_data": sum,
+                "repr_display": sum,
+            },
+            "stats": {
+                "sum": sum,
+                "count": count,
+                "min": min,
+                "max": max,
+                "sqr": squares / 1e18,
+                "mean": mean,
+                "stddev": stddev,
+            },
         })
     };
     let ranks = [
         json!({ "rank": rank.unwrap_or(0), "graph_size": rows.len(), "graph": Vec::from_iter(rows.iter().map(node)) }),
     ];
-    let body = json!({ "type": metric, "description": description, "unit_value": 1_000_000_000, "unit_repr": "sec", "num_ranks": 1, "ranks": ranks });
+    let body = json!({
+        "type": metric,
+        "description": description,
+        "unit_value": 1_000_000_000,
+        "unit_repr": "sec",
+        "num_ranks": 1,
+        "ranks": ranks,
+    });
     format!("{:#}\n", json!({ "rocprofiler-systems": { metric: body } }))
 }

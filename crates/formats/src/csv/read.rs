@@ -65,7 +65,8 @@ struct Tables {
     amd: Reader,
     categories: HashMap<String, Category>,
     kernels: HashMap<(NameId, [u32; 4]), KnownKernel>,
-    /// Each with its number. `rocpd convert` puts many recordings in one table, and each counts its calls from the start.
+    /// Each with its number. `rocpd convert` puts many recordings in one table, and each counts its calls
+    /// from the start.
     guids: HashMap<String, u32>,
     /// Most tables name no process. These are by the number of the guid, and the first also by tid.
     threads: HashMap<(u32, u32), ThreadId>,

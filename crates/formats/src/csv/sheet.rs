@@ -196,7 +196,9 @@ mod tests {
         fn every_way_of_saving_gives_the_same_cells(
             time in any::<u64>(),
             name in "[a-z][a-z,;\t<>\"\n ]{0,20}x",
-            (separator, group, fraction) in prop::sample::select(vec![(",", ",", ".00"), (";", ".", ",0"), ("\t", "\u{a0}", ""), ("|", "", ".0")]),
+            (separator, group, fraction) in prop::sample::select(vec![
+                (",", ",", ".00"), (";", ".", ",0"), ("\t", "\u{a0}", ""), ("|", "", ".0"),
+            ]),
             title in "(Run 7, again\r\n)?(\n)?",
         ) {
             let number = units::count(time).replace(',', group) + fraction;

@@ -169,9 +169,11 @@ mod tests {
         #[test]
         fn equals_a_stable_sort(spans in prop::collection::vec((0u64..40, 0u64..3), 0..5 * RUN_EVENTS)) {
             let work = |(start, length)| {
-                Work { span: Span::new(start, start + length), stream: StreamId(0), origin: Origin::default(), node: None }
+                let span = Span::new(start, start + length);
+                Work { span, stream: StreamId(0), origin: Origin::default(), node: None }
             };
-            let mut events: Vec<_> = spans.into_iter().zip(0..).map(|(span, bytes)| Event::Fill(Fill { work: work(span), bytes })).collect();
+            let fill = |(span, bytes)| Event::Fill(Fill { work: work(span), bytes });
+            let mut events: Vec<_> = spans.into_iter().zip(0..).map(fill).collect();
             let mut sorter = Sorter::default();
             events.iter().for_each(|event| sorter.add(*event));
             let sorted: Vec<_> = sorter.finish().unwrap().into_iter().flat_map(Result::unwrap).collect();

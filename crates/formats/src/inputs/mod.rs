@@ -273,7 +273,9 @@ fn read_json(mut stream: JsonStream, import: &mut Import) -> Result<(), Fault> {
     kineto.finish(import);
     match outcome {
         _ if is_foreign && import.extent().is_none() => Err(Fault::Refused(
-            "is a Chrome trace, but not of PyTorch's profiler: it has no operators, calls or kernels that wavetap knows. Open it in Perfetto, or record with `wavetap run`".into(),
+            "is a Chrome trace, but not of PyTorch's profiler: it has no operators, calls or kernels that \
+             wavetap knows. Open it in Perfetto, or record with `wavetap run`"
+                .into(),
         )),
         // Any array would pass for a trace with no events.
         _ if is_bare && import.extent().is_none() => Err(Fault::Unknown),

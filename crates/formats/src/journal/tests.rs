@@ -196,7 +196,11 @@ proptest! {
     }
 
     #[test]
-    fn any_bytes_decode_to_the_count_or_to_nothing(bytes in prop::collection::vec(0u8..9, 0..40), times in 0u8..6, count in 0usize..3) {
+    fn any_bytes_decode_to_the_count_or_to_nothing(
+        bytes in prop::collection::vec(0u8..9, 0..40),
+        times in 0u8..6,
+        count in 0usize..3,
+    ) {
         let (bytes, mut events) = ([vec![times, 0, 0, 0], bytes].concat(), Vec::new());
         prop_assert!(super::events::decode(&bytes, count, &mut events).is_none() || events.len() == count);
     }

@@ -248,7 +248,8 @@ impl Reader {
         if self.processes_interleave && !import.catalog.streams.values().is_empty() {
             import.note(
                 NoteKind::Warning,
-                "The records of several processes are mixed in one trace, so GPU work may be credited to the wrong one. Give each process's own file.",
+                "The records of several processes are mixed in one trace, so GPU work may be credited to \
+                 the wrong one. Give each process's own file.",
             );
         }
         if self.has_python_frames {

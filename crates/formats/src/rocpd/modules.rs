@@ -10,12 +10,17 @@ use crate::output::Members;
 pub fn save_agents(rows: &Rows, translator: &Translator, [node, process]: [u64; 2]) -> Result<()> {
     translator.agents.all().try_for_each(|agent| {
         let ([absolute, logical, of_type], [name, vendor, product, model]) = (agent.indices(), agent.names());
-        let (id, kind, pci_id, more) = (agent.id, agent.kind(), agent.property("device_id"), agent.record().to_string());
+        let (id, kind, pci_id, more) =
+            (agent.id, agent.kind(), agent.property("device_id"), agent.record().to_string());
         rows.add(
             "info_agent",
-            "id, nid, pid, type, absolute_index, logical_index, type_index, uuid, name, model_name, vendor_name,
+            "id, nid, pid, type, absolute_index, logical_index, type_index, uuid, name, model_name, \
+             vendor_name,
             product_name, user_name, extdata",
-            (id, node, process, kind, absolute, logical, of_type, pci_id, name, model, vendor, product, product, more),
+            (
+                id, node, process, kind, absolute, logical, of_type, pci_id, name, model, vendor, product,
+                product, more,
+            ),
         )
     })
 }
@@ -42,7 +47,8 @@ pub fn save_kernels(
         let ([node, process], symbol) = (owners[kernel.process], kernel.symbol);
         #[rustfmt::skip]
         let values = params![
-            id, node, process, code_object, catalog.name(symbol.name), kernel.formatted, symbol.descriptor_address as i64,
+            id, node, process, code_object, catalog.name(symbol.name), kernel.formatted,
+            symbol.descriptor_address as i64,
             symbol.argument_bytes, symbol.argument_alignment, symbol.shared_bytes, symbol.local_bytes,
             symbol.scalar_registers, symbol.vector_registers, symbol.accumulation_registers,
             kernel.record(id, code_object, catalog).to_string(),

@@ -235,7 +235,8 @@ impl Attachment {
             );
         }
         if self.family.as_ref().is_some_and(|(family, _)| family.missed > 0) {
-            let text = "Children that lived for less than a tenth of a second were not recorded. `wavetap run` records them all.";
+            let text = "Children that lived for less than a tenth of a second were not recorded. `wavetap \
+                        run` records them all.";
             collector.note(NoteKind::Remark, text.into());
         }
     }

@@ -116,7 +116,8 @@ impl Gpu {
         sink.loss(self.process, LossCause::MissingWork, unexplained, since);
         if self.largest_shift > NOTABLE_SHIFT_NS {
             let text = format!(
-                "The GPU's clock ran up to {} behind the host's. Work that seemed to start before its launch was moved.",
+                "The GPU's clock ran up to {} behind the host's. Work that seemed to start before its \
+                 launch was moved.",
                 units::duration(self.largest_shift)
             );
             sink.note(Some(self.process), NoteKind::Remark, text);

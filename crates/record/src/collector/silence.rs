@@ -35,14 +35,19 @@ fn explain_samples(sink: &mut Sink, run: &Run) {
         ended.min(run.window.end).since(run.started) < sink.sampling.period.delay.as_nanos() as u64
     });
     let texts = [
-        (sink.sampling.frequency > 0 && ended_early).then(|| "No CPU samples were recorded: the recording ended before sampling's delay was over.".into()),
+        (sink.sampling.frequency > 0 && ended_early).then(|| {
+            "No CPU samples were recorded: the recording ended before sampling's delay was over.".into()
+        }),
         (sink.put_off_samples > sink.samples / 2 + 10).then(|| {
             format!(
-                "{} were put off, and their time went to the next: stacks were deep, or events came very fast.",
+                "{} were put off, and their time went to the next: stacks were deep, or events came very \
+                 fast.",
                 units::counted(sink.put_off_samples, "sample")
             )
         }),
-        sink.stacks.is_full.then(|| "After 2 million different frames, new ones counted for their callers.".into()),
+        sink.stacks
+            .is_full
+            .then(|| "After 2 million different frames, new ones counted for their callers.".into()),
     ];
     texts.into_iter().flatten().for_each(|text| sink.note(None, NoteKind::Remark, text));
 }
@@ -64,7 +69,8 @@ fn no_work(sink: &Sink) -> Option<&'static str> {
 fn no_markers(sink: &Sink) -> Option<&'static str> {
     if sink.is_attached && sink.kinds.has(Kinds::MARKERS) && !sink.saw_markers {
         Some(
-            "none came that an attach can reach, which are ROCTx and NVTX 3 calls linked into native code. Others, such as those of wavetap's Python module, need `wavetap run`",
+            "none came that an attach can reach, which are ROCTx and NVTX 3 calls linked into native code. \
+             Others, such as those of wavetap's Python module, need `wavetap run`",
         )
     } else if sink.saw_events || sink.samples > 0 {
         None

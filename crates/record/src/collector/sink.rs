@@ -180,7 +180,8 @@ impl Sink {
         }
         if !self.names.contains_key(OVERFLOW_NAME) {
             let text = format!(
-                "After {}, new marker names were recorded as \"{OVERFLOW_NAME}\". Leave counters and ids out of the names.",
+                "After {}, new marker names were recorded as \"{OVERFLOW_NAME}\". Leave counters and ids \
+                 out of the names.",
                 units::counted(self.names.len() as u64, "different name")
             );
             self.note(None, NoteKind::Warning, text);

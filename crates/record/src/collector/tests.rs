@@ -92,7 +92,10 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn threads_merge_by_time_up_to_the_horizon(threads in prop::collection::vec(1u32..5, 1..200), horizon in 0u64..200) {
+    fn threads_merge_by_time_up_to_the_horizon(
+        threads in prop::collection::vec(1u32..5, 1..200),
+        horizon in 0u64..200,
+    ) {
         let memory = Memory::new();
         for tid in 1..5 {
             let stamps = (0..).zip(&threads).filter(|(_, owner)| **owner == tid);
@@ -110,7 +113,9 @@ proptest! {
     }
 
     #[test]
-    fn wild_records_still_give_a_sound_journal(chunks in prop::collection::vec((1u32..4, prop::collection::vec(wild_record(), 0..60)), 1..5)) {
+    fn wild_records_still_give_a_sound_journal(
+        chunks in prop::collection::vec((1u32..4, prop::collection::vec(wild_record(), 0..60)), 1..5),
+    ) {
         let memory = Memory::new();
         chunks.iter().for_each(|(tid, records)| memory.add_chunk(*tid, &[name(), records.concat()].concat()));
         prop_assert!(memory.decode().0.iter().all(|event| event.span().start <= event.span().end));

@@ -30,7 +30,8 @@ fn graph(title: &str, tree: &[Branch]) -> String {
         let (name, time, share) =
             (escape(&abridge(name, 200)), duration(*total_ns), escape(&percent(*total_ns, whole)));
         format!(
-            "<a class=\"{kind}\" style=\"--x:{start:.6};--w:{width:.6};--y:{depth}\" title=\"{name}&#10;{time}, {share}\">{name}</a>\n"
+            "<a class=\"{kind}\" style=\"--x:{start:.6};--w:{width:.6};--y:{depth}\" \
+             title=\"{name}&#10;{time}, {share}\">{name}</a>\n"
         )
     });
     let (rows, whole) = (tree.iter().map(|branch| branch.depth + 1).max().unwrap_or(0), duration(whole));

@@ -47,7 +47,9 @@ fn use_first_gpu() -> Result<String> {
     macro_rules! call {
         ($name:literal($($argument:expr => $type:ty),*)) => {{
             // SAFETY: each use gives the function's signature in `cuda.h`, and places that it may write to.
-            let status = unsafe { driver.get::<unsafe extern "C" fn($($type),*) -> c_int>($name.as_bytes())?($($argument),*) };
+            let status = unsafe {
+                driver.get::<unsafe extern "C" fn($($type),*) -> c_int>($name.as_bytes())?($($argument),*)
+            };
             ensure!(status == 0, "{} gave CUDA error {status}. Check nvidia-smi and CUDA_VISIBLE_DEVICES", $name);
         }};
     }

@@ -78,8 +78,8 @@ fn access(device: &Path) -> Result<(), String> {
     Err(match (error.kind(), group, device.display()) {
         (ErrorKind::NotFound, _, device) => format!("{device} is missing. {NO_DRIVER}"),
         (ErrorKind::PermissionDenied, Some(group), device) => format!(
-            "{device} is closed to you. Join its group (usermod -aG {group} $USER) and log in again; a container needs \
-            --group-add {group}"
+            "{device} is closed to you. Join its group (usermod -aG {group} $USER) and log in again; a \
+             container needs --group-add {group}"
         ),
         (.., device) => format!("{device} cannot be opened: {error}. {NO_DRIVER}"),
     })
@@ -148,7 +148,9 @@ fn use_first_gpu(hip: &Library) -> Result<()> {
     macro_rules! call {
         ($name:literal($($argument:expr => $type:ty),*)) => {{
             // SAFETY: each use gives the function's signature in `hip_runtime_api.h`, and places that it may write to.
-            let status = unsafe { hip.get::<unsafe extern "C" fn($($type),*) -> c_int>($name.as_bytes())?($($argument),*) };
+            let status = unsafe {
+                hip.get::<unsafe extern "C" fn($($type),*) -> c_int>($name.as_bytes())?($($argument),*)
+            };
             ensure!(status == 0, "{} gave HIP error {status}. Check rocminfo and ROCR_VISIBLE_DEVICES", $name);
         }};
     }

@@ -131,7 +131,11 @@ pub struct Recording {
     pub profile: Vec<Profile>,
 
     /// CPU stacks for each second of a thread's CPU time, or 0 for none [default: 100; for sample and attach, 1000]
-    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=i64::from(Sampling::MAX_FREQUENCY)))]
+    #[arg(
+        long,
+        value_name = "HZ",
+        value_parser = clap::value_parser!(u32).range(..=i64::from(Sampling::MAX_FREQUENCY))
+    )]
     pub frequency: Option<u32>,
 
     /// Record the Python and native stack of every launch and copy

@@ -61,7 +61,14 @@ pub struct Span {
     window: Window,
 
     /// Keep only records wholly inside the window; with false, all that overlap it
-    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(
+        long,
+        value_name = "BOOL",
+        default_value = "true",
+        action = ArgAction::Set,
+        value_parser = BoolishValueParser::new(),
+        hide_possible_values = true
+    )]
     inclusive: bool,
 }
 
@@ -95,7 +102,15 @@ pub struct Convert {
     pub common: Common,
 
     /// Files to write
-    #[arg(short = 'f', long, value_name = "FORMAT", required = true, num_args = 1.., value_delimiter = ',', ignore_case = true)]
+    #[arg(
+        short = 'f',
+        long,
+        value_name = "FORMAT",
+        required = true,
+        num_args = 1..,
+        value_delimiter = ',',
+        ignore_case = true
+    )]
     pub output_format: Vec<FileFormat>,
 
     /// Name each kernel after the range that launched it
@@ -171,7 +186,10 @@ pub struct Query {
     /// All the options for mail are this one, which is refused.
     #[arg(
         long = "email-to", hide = true, num_args = 0.., action = ArgAction::Append,
-        aliases = ["email-from", "email-subject", "smtp-server", "smtp-port", "smtp-user", "smtp-password", "zip-attachments", "inline-preview"]
+        aliases = [
+            "email-from", "email-subject", "smtp-server", "smtp-port", "smtp-user", "smtp-password",
+            "zip-attachments", "inline-preview",
+        ]
     )]
     pub mail: Option<Vec<String>>,
 

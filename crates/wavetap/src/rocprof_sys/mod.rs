@@ -112,7 +112,12 @@ impl Job {
     fn record(&self, recorder: &mut Recorder, variables: &Variables) -> Exit {
         let Job { settings, files, reports, .. } = self;
         let command = Vec::from_iter(settings.command.iter().map(|word| word.to_string_lossy()));
-        let info = json!({ "command": command, "pid": recorder.pid(), "rank": settings.rank, "wavetap_version": env!("CARGO_PKG_VERSION") });
+        let info = json!({
+            "command": command,
+            "pid": recorder.pid(),
+            "rank": settings.rank,
+            "wavetap_version": env!("CARGO_PKG_VERSION"),
+        });
         let metadata =
             files.folder.join(files.names.file(&files.stem(settings.rank, recorder.pid()), "metadata.json"));
         let saved = save(

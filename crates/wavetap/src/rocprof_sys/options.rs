@@ -57,7 +57,11 @@ const TABLE: &[(&str, &str, &str)] = &[
     ("trace-file", "FILE", "PERFETTO_FILE"),
     ("trace-buffer-size", "KB", "PERFETTO_BUFFER_SIZE_KB"),
     ("trace-fill-policy", "POLICY", "PERFETTO_FILL_POLICY"),
-    ("include I", "BACKEND...", "Any of all, mpip, kokkosp, ompt, rcclp, amd-smi, rocm, mutex-locks, rw-locks, spin-locks"),
+    (
+        "include I",
+        "BACKEND...",
+        "Any of all, mpip, kokkosp, ompt, rcclp, amd-smi, rocm, mutex-locks, rw-locks, spin-locks",
+    ),
     ("exclude E", "BACKEND...", "The same"),
     ("cpu-events C", "EVENT...", "PAPI_EVENTS"),
     ("gpu-events G", "EVENT...", "ROCM_EVENTS"),

@@ -9,16 +9,50 @@ use super::variables::Variables;
 #[rustfmt::skip]
 const PRESETS: [(&str, &str, &str); 11] = [
     ("balanced", "A trace, call trees and light sampling", "TRACE=ON PROFILE=ON USE_SAMPLING=ON SAMPLING_FREQ=50"),
-    ("profile-only", "Flat call trees, and no trace", "TRACE=OFF PROFILE=ON FLAT_PROFILE=ON USE_SAMPLING=ON SAMPLING_FREQ=100 USE_PROCESS_SAMPLING=OFF"),
-    ("detailed", "A trace, call trees, sampling and all telemetry", "TRACE=ON PROFILE=ON USE_SAMPLING=ON CPU_FREQ_ENABLED=ON SAMPLING_CPUS=all"),
-    ("trace-hpc", "MPI, OpenMP, Kokkos and RCCL", "TRACE=ON PROFILE=ON USE_MPIP=ON USE_OMPT=ON USE_KOKKOSP=ON USE_RCCLP=ON"),
-    ("workload-trace", "For ML jobs: collectives, and a database too", "TRACE=ON PROFILE=ON USE_ROCPD=ON USE_MPIP=ON USE_RCCLP=ON"),
-    ("sys-trace", "Every GPU API", "TRACE=ON PROFILE=ON USE_RCCLP=ON ROCM_DOMAINS=hip_api,hsa_api,marker_api,kernel_dispatch,memory_copy,memory_allocation,scratch_memory"),
-    ("runtime-trace", "The GPU's runtime, without HSA", "TRACE=ON PROFILE=ON USE_RCCLP=ON ROCM_DOMAINS=hip_runtime_api,marker_api,kernel_dispatch,memory_copy,memory_allocation,scratch_memory"),
+    (
+        "profile-only",
+        "Flat call trees, and no trace",
+        "TRACE=OFF PROFILE=ON FLAT_PROFILE=ON USE_SAMPLING=ON SAMPLING_FREQ=100 USE_PROCESS_SAMPLING=OFF",
+    ),
+    (
+        "detailed",
+        "A trace, call trees, sampling and all telemetry",
+        "TRACE=ON PROFILE=ON USE_SAMPLING=ON CPU_FREQ_ENABLED=ON SAMPLING_CPUS=all",
+    ),
+    (
+        "trace-hpc",
+        "MPI, OpenMP, Kokkos and RCCL",
+        "TRACE=ON PROFILE=ON USE_MPIP=ON USE_OMPT=ON USE_KOKKOSP=ON USE_RCCLP=ON",
+    ),
+    (
+        "workload-trace",
+        "For ML jobs: collectives, and a database too",
+        "TRACE=ON PROFILE=ON USE_ROCPD=ON USE_MPIP=ON USE_RCCLP=ON",
+    ),
+    (
+        "sys-trace",
+        "Every GPU API",
+        "TRACE=ON PROFILE=ON USE_RCCLP=ON ROCM_DOMAINS=hip_api,hsa_api,marker_api,kernel_dispatch,memory \
+         _copy,memory_allocation,scratch_memory",
+    ),
+    (
+        "runtime-trace",
+        "The GPU's runtime, without HSA",
+        "TRACE=ON PROFILE=ON USE_RCCLP=ON ROCM_DOMAINS=hip_runtime_api,marker_api,kernel_dispatch,memory \
+         _copy,memory_allocation,scratch_memory",
+    ),
     ("trace-gpu", "GPU work and its telemetry", "TRACE=ON PROFILE=OFF USE_AMD_SMI=ON"),
     ("trace-openmp", "OpenMP and its offloaded work", "TRACE=ON USE_OMPT=ON"),
-    ("profile-mpi", "Flat call trees of MPI's calls", "TRACE=OFF PROFILE=ON FLAT_PROFILE=ON USE_MPIP=ON USE_AMD_SMI=OFF"),
-    ("trace-hw-counters", "The CPU's cycles and instructions", "TRACE=ON PROFILE=ON PAPI_EVENTS=PAPI_TOT_CYC,PAPI_TOT_INS"),
+    (
+        "profile-mpi",
+        "Flat call trees of MPI's calls",
+        "TRACE=OFF PROFILE=ON FLAT_PROFILE=ON USE_MPIP=ON USE_AMD_SMI=OFF",
+    ),
+    (
+        "trace-hw-counters",
+        "The CPU's cycles and instructions",
+        "TRACE=ON PROFILE=ON PAPI_EVENTS=PAPI_TOT_CYC,PAPI_TOT_INS",
+    ),
 ];
 
 pub fn list() -> String {

@@ -156,8 +156,12 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn both_kinds_of_file_give_the_same(pairs in prop::collection::btree_map("[A-Z_]{1,12}", "[a-z0-9.,/=%-]{1,20}", 0..8), gap in "[ \t]{0,3}") {
-            let lines = pairs.iter().map(|(name, value)| format!("{gap}rocprofsys_{name}{gap}={gap}{value} # why\r\n\n"));
+        fn both_kinds_of_file_give_the_same(
+            pairs in prop::collection::btree_map("[A-Z_]{1,12}", "[a-z0-9.,/=%-]{1,20}", 0..8),
+            gap in "[ \t]{0,3}",
+        ) {
+            let lines =
+                pairs.iter().map(|(name, value)| format!("{gap}rocprofsys_{name}{gap}={gap}{value} # why\r\n\n"));
             let file = tempfile::NamedTempFile::new().unwrap();
             let load = |text: String| {
                 std::fs::write(&file, text).unwrap();

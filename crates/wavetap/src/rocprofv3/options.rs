@@ -21,13 +21,14 @@ pub const OMPT_CATEGORIES: [&str; 8] =
     ["thread", "parallel", "task", "sync", "mutex", "target", "device", "error"];
 
 /// rocprofv3's options for counters, PC sampling and thread trace.
-const UNAVAILABLE: &str = "list-avail list-basic \
-    list-derived extra-counters pmc pmc-groups pmc-group-interval replay-mode kernel-replay-beta-enabled \
-    spm-beta-enabled spm spm-sample-interval spm-sample-interval-unit pc-sampling-beta-enabled pc-sampling-method \
-    pc-sampling-unit pc-sampling-interval att advanced-thread-trace att-library-path att-target-cu \
-    att-shader-engine-mask att-simd-select att-buffer-size att-gpu-index att-consecutive-kernels att-activity \
-    att-perfcounters att-perfcounter-ctrl att-perfcounter-target-only att-serialize-all att-no-detail \
-    att-no-intercept att-resource-mode benchmark-mode";
+const UNAVAILABLE: &str = "list-avail list-basic list-derived extra-counters pmc pmc-groups \
+                           pmc-group-interval replay-mode kernel-replay-beta-enabled spm-beta-enabled spm \
+                           spm-sample-interval spm-sample-interval-unit pc-sampling-beta-enabled \
+                           pc-sampling-method pc-sampling-unit pc-sampling-interval att \
+                           advanced-thread-trace att-library-path att-target-cu att-shader-engine-mask \
+                           att-simd-select att-buffer-size att-gpu-index att-consecutive-kernels \
+                           att-activity att-perfcounters att-perfcounter-ctrl att-perfcounter-target-only \
+                           att-serialize-all att-no-detail att-no-intercept att-resource-mode benchmark-mode";
 
 #[derive(Parser, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -85,7 +86,13 @@ pub struct Options {
     #[arg(long, value_name = "FILE", help_heading = TOTALS)]
     pub summary_output_file: Option<String>,
     /// [default: nsec]
-    #[arg(short = 'u', long, value_name = "UNIT", value_parser = ["sec", "msec", "usec", "nsec"], help_heading = TOTALS)]
+    #[arg(
+        short = 'u',
+        long,
+        value_name = "UNIT",
+        value_parser = ["sec", "msec", "usec", "nsec"],
+        help_heading = TOTALS
+    )]
     pub summary_units: Option<String>,
 
     /// Do not demangle kernels' names
@@ -98,14 +105,32 @@ pub struct Options {
     #[arg(long, alias = "roctx-rename", help_heading = NAMES)]
     pub kernel_rename: Option<bool>,
     /// How agents are numbered [default: relative]
-    #[arg(short = 'A', long, value_name = "KIND", value_parser = ["absolute", "relative", "type-relative"], help_heading = NAMES)]
+    #[arg(
+        short = 'A',
+        long,
+        value_name = "KIND",
+        value_parser = ["absolute", "relative", "type-relative"],
+        help_heading = NAMES
+    )]
     pub agent_index: Option<String>,
 
     /// Wait, then record, so many times; a REPEAT of 0 has no end
-    #[arg(short = 'P', long, alias = "trace-period", value_name = "DELAY:LENGTH:REPEAT", num_args = 1.., help_heading = FILTERS)]
+    #[arg(
+        short = 'P',
+        long,
+        alias = "trace-period",
+        value_name = "DELAY:LENGTH:REPEAT",
+        num_args = 1..,
+        help_heading = FILTERS
+    )]
     pub collection_period: Option<Vec<String>>,
     /// [default: sec]
-    #[arg(long, value_name = "UNIT", value_parser = ["hour", "min", "sec", "msec", "usec", "nsec"], help_heading = FILTERS)]
+    #[arg(
+        long,
+        value_name = "UNIT",
+        value_parser = ["hour", "min", "sec", "msec", "usec", "nsec"],
+        help_heading = FILTERS
+    )]
     pub collection_period_unit: Option<String>,
     /// Record only from roctxProfilerResume to roctxProfilerPause
     #[arg(long, help_heading = FILTERS)]
@@ -259,7 +284,14 @@ pub struct Traces {
     #[arg(long)]
     pub hipfile_trace: Option<bool>,
     /// OpenMP: all, or some of thread, parallel, task, sync, mutex, target, device and error
-    #[arg(long, value_name = "CATEGORY", num_args = 0.., default_missing_value = "all", value_delimiter = ',', value_parser = ompt_category)]
+    #[arg(
+        long,
+        value_name = "CATEGORY",
+        num_args = 0..,
+        default_missing_value = "all",
+        value_delimiter = ',',
+        value_parser = ompt_category
+    )]
     pub ompt_trace: Option<Vec<String>>,
     /// The next four
     #[arg(long)]

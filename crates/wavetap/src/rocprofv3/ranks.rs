@@ -90,7 +90,9 @@ mod tests {
 
         #[test]
         fn a_list_chooses_its_ranks(ranges in prop::collection::vec((0u32..20, 0u32..4), 1..5), rank in 0u32..24) {
-            let spell = |&(first, more): &(u32, u32)| if more == 0 { first.to_string() } else { format!("{first}-{}", first + more) };
+            let spell = |&(first, more): &(u32, u32)| {
+                if more == 0 { first.to_string() } else { format!("{first}-{}", first + more) }
+            };
             let list = ranges.iter().map(spell).collect::<Vec<_>>().join(", ");
             let expected = ranges.iter().any(|(first, more)| (*first..=first + more).contains(&rank));
             prop_assert_eq!(is_listed(&list, [Some(rank), Some(24)]).unwrap(), expected);

@@ -275,8 +275,14 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn a_cut_gives_the_items_before_it(fields in prop::collection::vec((r"(.|\}, \{){0,40}", any::<u64>()), 0..40), cut in any::<prop::sample::Index>()) {
-            let all: Vec<_> = fields.into_iter().map(|(name, time)| json!({"name": name, "ts": time, "args": [{}, {}, {}]})).collect();
+        fn a_cut_gives_the_items_before_it(
+            fields in prop::collection::vec((r"(.|\}, \{){0,40}", any::<u64>()), 0..40),
+            cut in any::<prop::sample::Index>(),
+        ) {
+            let all: Vec<_> = fields
+                .into_iter()
+                .map(|(name, time)| json!({"name": name, "ts": time, "args": [{}, {}, {}]}))
+                .collect();
             let text = serde_json::to_vec_pretty(&all).unwrap();
             prop_assert_eq!(items(&text), (all.clone(), true));
             let (some, is_whole) = items(&text[..cut.index(text.len())]);

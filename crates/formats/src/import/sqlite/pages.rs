@@ -271,7 +271,8 @@ mod tests {
         ) {
             let file = tempfile::NamedTempFile::new().unwrap();
             let database = Connection::open(file.path()).unwrap();
-            database.execute_batch("PRAGMA page_size = 512; PRAGMA synchronous = OFF; CREATE TABLE t (a, b); BEGIN").unwrap();
+            let setup = "PRAGMA page_size = 512; PRAGMA synchronous = OFF; CREATE TABLE t (a, b); BEGIN";
+            database.execute_batch(setup).unwrap();
             for (key, [a, b]) in &rows {
                 database.execute("INSERT INTO t (rowid, a, b) VALUES (?, ?, ?)", (key, a, b)).unwrap();
             }
@@ -282,7 +283,8 @@ mod tests {
             let length = file.as_file().metadata().unwrap().len() as usize;
             for (place, byte) in harm {
                 let page = place.index(length / 512) * 512;
-                file.as_file().write_all_at(&[byte], (page + [place.index(24), place.index(length) % 512][usize::from(byte & 1)]) as u64).unwrap();
+                let offset = [place.index(24), place.index(length) % 512][usize::from(byte & 1)];
+                file.as_file().write_all_at(&[byte], (page + offset) as u64).unwrap();
                 prop_assert!(scan(file.reopen().unwrap()).is_none_or(|rows| rows.is_sorted_by_key(|(key, _)| *key)));
             }
         }

@@ -21,7 +21,8 @@ const CALL_MACHINERY: [&str; 24] = [
     "_PyEval_Eval", "_PyEval_Vector", "PyEval_Eval", "_TAIL_CALL_", "_PyFunction_Vectorcall", "PyObject_Call",
     "_PyObject_Call", "PyObject_Vectorcall", "_PyObject_Vectorcall", "_PyObject_MakeTpCall", "_PyObject_FastCall",
     "PyVectorcall_Call", "_PyVectorcall_Call", "PyCFunction_Call", "cfunction_", "method_vectorcall", "slot_",
-    "call_function", "function_code_fastcall", "do_call_core", "type_call", "vectorcall_", "gen_send_ex", "_Py_Vectorcall",
+    "call_function", "function_code_fastcall", "do_call_core", "type_call", "vectorcall_", "gen_send_ex",
+    "_Py_Vectorcall",
 ];
 
 #[derive(Clone, Copy)]

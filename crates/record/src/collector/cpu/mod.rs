@@ -23,11 +23,13 @@ const TROUBLES: [(Trouble, &str); 5] = [
     ),
     (
         Trouble::OnTimer,
-        "Sampling ran on a timer, since perf_event_open was denied or out of locked memory. A timer fires at most once for each tick of the kernel, often 250 times a second.",
+        "Sampling ran on a timer, since perf_event_open was denied or out of locked memory. A timer fires \
+         at most once for each tick of the kernel, often 250 times a second.",
     ),
     (
         Trouble::NoClock,
-        "Some threads were not sampled: a process had over 2,048 at once, had too little address space (`ulimit -v`), or could make no timer.",
+        "Some threads were not sampled: a process had over 2,048 at once, had too little address space \
+         (`ulimit -v`), or could make no timer.",
     ),
     (
         Trouble::SignalClaimed,
@@ -35,7 +37,8 @@ const TROUBLES: [(Trouble, &str); 5] = [
     ),
     (
         Trouble::UnknownPython,
-        "A process runs an unknown Python, so its stacks have only native frames. wavetap knows CPython 3.9 to 3.14, with the GIL.",
+        "A process runs an unknown Python, so its stacks have only native frames. wavetap knows CPython 3.9 \
+         to 3.14, with the GIL.",
     ),
 ];
 

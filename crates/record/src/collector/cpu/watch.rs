@@ -108,7 +108,8 @@ impl Watched {
                 Turns::open(tid, now)
             };
             if opened.as_ref().is_err_and(|error| error.raw_os_error() != Some(libc::ESRCH)) {
-                let text = "Context switches are missing for some or all threads: perf_event_open was denied, or `ulimit -l` is too low.";
+                let text = "Context switches are missing for some or all threads: perf_event_open was \
+                            denied, or `ulimit -l` is too low.";
                 sink.note_once(None, NoteKind::Remark, text.into());
             }
             thread.turns = opened.ok();
@@ -180,7 +181,8 @@ impl Watched {
                         io::ErrorKind::PermissionDenied
                             if self.status().is_some_and(|status| !status.text("VmSize").is_empty()) =>
                         {
-                            "Waits are missing for a process that wavetap may not look into. Check kernel.yama.ptrace_scope."
+                            "Waits are missing for a process that wavetap may not look into. Check \
+                             kernel.yama.ptrace_scope."
                         }
                         io::ErrorKind::NotFound if !fs::exists("/proc/self/syscall").unwrap_or(true) => {
                             "Waits are missing, since this kernel has no /proc/PID/syscall."
