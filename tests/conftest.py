@@ -29,6 +29,11 @@ def linking(library):
     return ["-Wl,--no-as-needed", library, f"-Wl,-rpath,{library.parent}"]
 
 
+def alias(library, output, soname):
+    """An empty library through which `dlsym` finds the other's functions."""
+    return compile_c(output, "-shared", f"-Wl,-soname,{soname}", *linking(library), "-xc", "/dev/null")
+
+
 @pytest.fixture
 def record(tmp_path):
     return Recorder(tmp_path)
@@ -94,12 +99,11 @@ def build_on_standin(tmp_path_factory, build):
             f"-Wl,-soname,{library.name}",
         ]
         compile_c(library, STANDIN / "standin.c", *headers, *options, "-ldl")
-        library.with_name("libcuda.so.1").symlink_to(library)
+        driver = alias(library, library.with_name("libcuda.so.1"), "libcuda.so.1")
         extra = (
             [build("late_library", *headers, "-shared", "-fPIC", *linking(library))] if late_library else []
         )
-        # Unlike a RUNPATH, an RPATH also serves the agent's search for libcuda.
-        return build("cuda_cases", *headers, *linking(library), *extra, "-Wl,--disable-new-dtags")
+        return build("cuda_cases", *headers, *linking(library), driver, *extra)
 
     return build_on_standin
 

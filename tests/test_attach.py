@@ -264,6 +264,8 @@ def test_a_program_that_is_stopped_meanwhile_is_not_waited_for(start, attachable
     target = start(attachable, "shares")
     with target.attached() as wavetap:
         os.kill(target.pid, signal.SIGSTOP)
+        # It returns once every thread has stopped.
+        os.waitid(os.P_PID, target.pid, os.WSTOPPED)
         wavetap.proceed()
         assert "the agent will leave when it continues" in wavetap.finish().said
     os.kill(target.pid, signal.SIGCONT)

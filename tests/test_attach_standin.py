@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from conftest import compile_c
+from conftest import alias, compile_c
 from pytest import approx
 from support.wavetap import wait_until
 
@@ -71,11 +71,12 @@ def test_cupti_is_finalised_when_wavetap_is_killed(start, cuda):
 
 @pytest.fixture
 def rocm_libraries(rocm, rocm_root, tmp_path):
-    """The stand-in's runtime under the names of the libraries that it stands for."""
-    for name in ["libhsa-runtime64.so.1", "librocprofiler-register.so.0"]:
-        (tmp_path / name).symlink_to(rocm_root / "lib" / "libamdhip64.so.7")
+    """The stand-in's runtime under the names of the libraries that it stands for. Only sonames tell."""
+    runtime = rocm_root / "lib" / "libamdhip64.so.7"
+    hsa = alias(runtime, tmp_path / "first.so", "libhsa-runtime64.so.1")
+    register = alias(runtime, tmp_path / "second.so", "librocprofiler-register.so.0")
     compile_c(tmp_path / "librocprofiler-sdk-attach.so", "-shared", "-xc", "/dev/null")
-    return {"LD_LIBRARY_PATH": str(tmp_path)}
+    return {"LD_LIBRARY_PATH": str(tmp_path), "LD_PRELOAD": f"{hsa} {register}"}
 
 
 def test_amd_takes_new_settings_at_each_attach(start, rocm, rocm_libraries):
