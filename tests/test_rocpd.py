@@ -10,6 +10,11 @@ import pytest
 from support import CORPUS, FIXTURES
 from support.wavetap import Recording, wavetap
 
+# The CPU's samples stay out of the view `samples` unless they were asked for.
+UNASKED_SAMPLES = """
+    select s.id from rocpd_sample s join rocpd_track t on t.id = s.track_id
+    join rocpd_string n on n.id = t.name_id where t.tid is null and n.string like 'cpu%'"""
+
 
 @pytest.fixture(scope="module")
 def amd(tmp_path_factory):
@@ -123,7 +128,7 @@ def test_amds_views_return_every_row_of_ours(amd, converted):
             "memory_copies": "memory_copy",
             "memory_allocations": "memory_allocate",
             "regions": "region",
-            "samples": "sample",
+            "samples": f"sample where id not in ({UNASKED_SAMPLES})",
             "processes": "info_process",
             "threads": "info_thread",
             "kernel_symbols": "info_kernel_symbol",

@@ -47,8 +47,10 @@ APART void in_kernel(double seconds) {
     static char room[1 << 20];
     int zeroes = open("/dev/zero", O_RDONLY);
     for (double end = now(CLOCK_THREAD_CPUTIME_ID) + seconds; now(CLOCK_THREAD_CPUTIME_ID) < end;) {
+        auto before = __builtin_ia32_rdtsc();
         if (read(zeroes, room, sizeof room) < 0) abort();
-        for (int turn = 0; turn < 5000; turn++) NO_TAIL_CALL;
+        // A fifth of the time is spent here, however fast the machine's kernel is.
+        for (auto after = __builtin_ia32_rdtsc(); __builtin_ia32_rdtsc() < after + (after - before) / 4;) NO_TAIL_CALL;
     }
 }
 
