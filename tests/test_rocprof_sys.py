@@ -151,6 +151,14 @@ def test_every_preset_runs():
         assert "not supported" not in run("--preset", name, "--", "true")
 
 
+@pytest.mark.parametrize(
+    ("name", "apis"), [("sys-trace", "hip_api,hsa_api"), ("runtime-trace", "hip_runtime_api")]
+)
+def test_the_tracing_presets_have_all_their_domains(name, apis):
+    work = "marker_api,kernel_dispatch,memory_copy,memory_allocation,scratch_memory"
+    assert f"ROCPROFSYS_ROCM_DOMAINS = {apis},{work}\n" in succeed("rocprof-sys-run", "--explain", name)
+
+
 def test_selected_regions():
     run("--selected-regions", "step")
     assert {marker["name"]: marker["calls"] for marker in analyze("out")["markers"]["by_name"]} == {

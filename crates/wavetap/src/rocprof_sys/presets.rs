@@ -32,14 +32,14 @@ const PRESETS: [(&str, &str, &str); 11] = [
     (
         "sys-trace",
         "Every GPU API",
-        "TRACE=ON PROFILE=ON USE_RCCLP=ON ROCM_DOMAINS=hip_api,hsa_api,marker_api,kernel_dispatch,memory \
-         _copy,memory_allocation,scratch_memory",
+        "TRACE=ON PROFILE=ON USE_RCCLP=ON ROCM_DOMAINS=hip_api,hsa_api,marker_api,kernel_dispatch,\
+         memory_copy,memory_allocation,scratch_memory",
     ),
     (
         "runtime-trace",
         "The GPU's runtime, without HSA",
-        "TRACE=ON PROFILE=ON USE_RCCLP=ON ROCM_DOMAINS=hip_runtime_api,marker_api,kernel_dispatch,memory \
-         _copy,memory_allocation,scratch_memory",
+        "TRACE=ON PROFILE=ON USE_RCCLP=ON ROCM_DOMAINS=hip_runtime_api,marker_api,kernel_dispatch,\
+         memory_copy,memory_allocation,scratch_memory",
     ),
     ("trace-gpu", "GPU work and its telemetry", "TRACE=ON PROFILE=OFF USE_AMD_SMI=ON"),
     ("trace-openmp", "OpenMP and its offloaded work", "TRACE=ON USE_OMPT=ON"),
