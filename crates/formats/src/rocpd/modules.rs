@@ -14,9 +14,8 @@ pub fn save_agents(rows: &Rows, translator: &Translator, [node, process]: [u64; 
             (agent.id, agent.kind(), agent.property("device_id"), agent.record().to_string());
         rows.add(
             "info_agent",
-            "id, nid, pid, type, absolute_index, logical_index, type_index, uuid, name, model_name, \
-             vendor_name,
-            product_name, user_name, extdata",
+            "id, nid, pid, type, absolute_index, logical_index, type_index, uuid, name, model_name,
+            vendor_name, product_name, user_name, extdata",
             (
                 id, node, process, kind, absolute, logical, of_type, pci_id, name, model, vendor, product,
                 product, more,
