@@ -235,6 +235,19 @@ def test_a_thread_that_blocks_all_signals_later_never_gets_ours(start, attachabl
         assert target.process.poll() is None
 
 
+@pytest.mark.parametrize(
+    "wait", ["sigwait", "sigwaitinfo", "sigtimedwait", "sigsuspend", "ppoll", "pselect", "epoll_pwait"]
+)
+def test_a_wait_that_opens_all_signals_does_not_end_for_ours(start, attachable, wait):
+    target = start(attachable, "masks_unseen", wait)
+    with target.attached():
+        time.sleep(0.2)
+        target.proceed()
+        target.expect("ready")
+        time.sleep(0.3)
+    assert target.last_words() == "sound"
+
+
 @pytest.mark.parametrize("call", ["pause", "read", "restarts"])
 def test_a_signal_during_the_entry_reaches_the_blocked_call(start, attachable, tmp_path, call):
     for _ in range(5):

@@ -220,6 +220,41 @@ CASE(masks_late) {
   take_all_signals(NULL);
 }
 
+static void *await_signal(void *unused) {
+  sigset_t all;
+  sigfillset(&all), syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, NULL, 8), heavy(), burn(30000000);
+  CHECK(IS("sigwait") ? sigwait(&all, &(int){0}) < 0 : IS("sigwaitinfo") ? sigwaitinfo(&all, NULL) < 0 : !sigsuspend(&(sigset_t){0}));
+  return NULL;
+}
+
+static void *poll_signals(void *unused) {
+  sigset_t all, none = {0};
+  struct timespec time = {0, 1000000};
+  int events = epoll_create1(0);
+  sigfillset(&all), syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, NULL, 8);
+  for (;;) {
+    burn(3000000);
+    if (IS("sigtimedwait")) CHECK(sigtimedwait(&all, NULL, &time) < 0 && errno == EAGAIN);
+    if (IS("ppoll")) CHECK(!ppoll(NULL, 0, &time, &none));
+    if (IS("pselect")) CHECK(!pselect(0, NULL, NULL, NULL, &time, &none));
+    if (IS("epoll_pwait")) CHECK(!epoll_pwait(events, &(struct epoll_event){0}, 1, 1, &none));
+  }
+}
+
+static void *mask_unseen(void *unused) {
+  while (!is_over) light();
+  return IS("sigwait") || IS("sigwaitinfo") || IS("sigsuspend") ? await_signal(NULL) : poll_signals(NULL);
+}
+
+// A thread that has a clock blocks all signals by a raw call, and opens them only in the named wait.
+CASE(masks_unseen) {
+  pthread_t thread = spawn(mask_unseen);
+  UNTIL_TOLD usleep(1000);
+  is_over = 1;
+  UNTIL_TOLD usleep(1000);
+  CHECK(!pthread_cancel(thread) && !pthread_join(thread, NULL)), puts("sound");
+}
+
 // Waits for SIGUSR1, or reads a line in spite of it.
 CASE(signalled) {
   char letter;

@@ -18,7 +18,7 @@ pub const THREAD_NAME: &CStr = c"wavetap-attach";
 pub const MEMORY_NAME: &CStr = c"wavetap";
 
 /// Imports that are led through the agent while it is attached.
-pub const HOOKED: [&CStr; 11] = [
+pub const HOOKED: [&CStr; 20] = [
     c"roctxRangePushA",
     c"roctxRangePop",
     c"roctxRangeStartA",
@@ -26,6 +26,15 @@ pub const HOOKED: [&CStr; 11] = [
     c"roctxMarkA",
     c"pthread_sigmask",
     c"sigprocmask",
+    c"sigwait",
+    c"sigwaitinfo",
+    c"sigtimedwait",
+    c"sigsuspend",
+    c"ppoll",
+    c"__ppoll_chk",
+    c"pselect",
+    c"epoll_pwait",
+    c"epoll_pwait2",
     c"cuptiSubscribe",
     c"cuptiSubscribe_v2",
     c"cuptiActivityRegisterCallbacks",

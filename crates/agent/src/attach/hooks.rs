@@ -1,6 +1,7 @@
 //! Leads a running program's calls through the agent, by changing the words that it calls them through.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::ptr::from_ref;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
@@ -11,6 +12,7 @@ use wavetap_stack::PAGE_BYTES;
 use wavetap_wire::attach::{HOOKED, Order};
 use wavetap_wire::record::ROCTX_LANE;
 
+use crate::lifecycle::unsupported;
 use crate::os::{self, as_function, c_bytes};
 use crate::roctx::LANE;
 use crate::writer::Text;
@@ -41,7 +43,17 @@ pub fn obey(order: Order) {
         Order::Hook { function, address, is_read_only } if is_loaded(address) => {
             let markers = [push as *const c_void, pop as _, start as _, stop as _, mark as _];
             let masks = [set_mask::<5> as *const c_void, set_mask::<6> as _];
-            let mut all = markers.into_iter().chain(masks).chain(cuda::client_entries());
+            let takers = [take_signal::<7> as *const c_void, take_signal::<8> as _, take_signal::<9> as _];
+            let waits = [
+                wait_under_mask::<10, 0> as *const c_void,
+                wait_under_mask::<11, 3> as _,
+                wait_under_mask::<12, 3> as _,
+                wait_under_mask::<13, 5> as _,
+                wait_under_mask::<14, 4> as _,
+                wait_under_mask::<15, 4> as _,
+            ];
+            let signals = masks.into_iter().chain(takers).chain(waits);
+            let mut all = markers.into_iter().chain(signals).chain(cuda::client_entries());
             if let Some(ours) = all.nth(function.into()) {
                 add(address as usize, is_read_only, ours, |before| before != 0);
             }
@@ -91,11 +103,15 @@ fn swap(place: usize, is_read_only: bool, change: impl FnOnce(usize) -> Option<u
 /// # Safety
 /// The function must take that one argument, or none.
 unsafe fn forward(function: usize, argument: usize) -> u64 {
-    let address = FORWARDS.get(function).map_or(0, |address| address.load(Acquire));
     // SAFETY: the caller's promise. Whatever comes back is passed on or ignored.
-    unsafe {
-        as_function::<unsafe extern "C" fn(usize) -> u64>(address as _).map_or(0, |real| real(argument))
-    }
+    unsafe { real::<unsafe extern "C" fn(usize) -> u64>(function).map_or(0, |real| real(argument)) }
+}
+
+/// # Safety
+/// It must be possible to call the function through an `F`.
+unsafe fn real<F: Copy>(function: usize) -> Option<F> {
+    // SAFETY: the caller's promise.
+    unsafe { as_function(FORWARDS.get(function)?.load(Acquire) as _) }
 }
 
 unsafe extern "C" fn push(name: *const c_char) -> c_int {
@@ -140,7 +156,39 @@ unsafe extern "C" fn set_mask<const FUNCTION: usize>(
     new: *const sigset_t,
     old: *mut sigset_t,
 ) -> c_int {
-    let address = FORWARDS.get(FUNCTION).map_or(0, |address| address.load(Acquire));
     // SAFETY: both functions have this type and contract.
-    unsafe { sampling::mask_all_but_ours(as_function(address as _), how, new, old) }
+    unsafe { sampling::mask_all_but_ours(real(FUNCTION), how, new, old) }
+}
+
+// A thread that had our signal blocked before the attach cannot be told from others while it waits with the signal
+// open. It may so get a clock, and these two keep the signal from ending its waits. A cancelled thread unwinds
+// through them, so they hold nothing that needs a drop.
+
+unsafe extern "C" fn take_signal<const FUNCTION: usize>(set: *const sigset_t, b: usize, c: usize) -> c_int {
+    // SAFETY: each of the three takes a set, and at most two more words.
+    unsafe {
+        let changed = sampling::without_ours(set);
+        let set = changed.as_ref().map_or(set, from_ref);
+        real::<unsafe extern "C" fn(*const sigset_t, usize, usize) -> c_int>(FUNCTION)
+            .map_or_else(unsupported, |real| real(set, b, c))
+    }
+}
+
+unsafe extern "C" fn wait_under_mask<const FUNCTION: usize, const MASK: usize>(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> c_int {
+    let mut arguments = [a, b, c, d, e, f];
+    // SAFETY: each takes at most six words, which come in registers, and has a mask or null at that place.
+    unsafe {
+        let changed = sampling::with_ours_still_blocked(arguments[MASK] as *const sigset_t);
+        changed.iter().for_each(|mask| arguments[MASK] = from_ref(mask) as usize);
+        let [a, b, c, d, e, f] = arguments;
+        real::<unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> c_int>(FUNCTION)
+            .map_or_else(unsupported, |real| real(a, b, c, d, e, f))
+    }
 }

@@ -91,8 +91,9 @@ fn take_turn() -> bool {
 }
 
 fn leave() {
-    hooks::undo();
+    // A signal of ours that is pending goes before the hooks that hide it.
     sampling::detach();
+    hooks::undo();
     cuda::detach();
     rocm::detach();
     link::detach();

@@ -67,12 +67,13 @@ pub fn notice_claim(ours: sighandler_t) {
     }
 }
 
-/// That also discards a signal that is pending.
+/// That also discards a signal that is pending, which the wrappers must hide until then.
 pub fn give_back(ours: sighandler_t) {
-    if IS_OURS.swap(false, SeqCst) && handler() == Some(ours) {
+    if is_ours() && handler() == Some(ours) {
         // SAFETY: an action is plain data.
         unsafe { set_action(SIGNAL, &shown_action(), null_mut()) };
     }
+    IS_OURS.store(false, SeqCst);
 }
 
 fn handler() -> Option<sighandler_t> {
@@ -126,7 +127,7 @@ pub fn is_blocked() -> bool {
     // SAFETY: a mask is plain data.
     unsafe {
         let mut mask = std::mem::zeroed();
-        set_mask(libc::SIG_BLOCK, null(), &mut mask) == 0 && libc::sigismember(&mask, SIGNAL) == 1
+        set_mask(libc::SIG_BLOCK, null(), &mut mask) == 0 && holds(&mask, SIGNAL)
     }
 }
 
@@ -167,6 +168,38 @@ extern "C" fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_
     set_handler(&SYSV_SIGNAL, signal, handler)
 }
 
+fn holds(set: &sigset_t, signal: c_int) -> bool {
+    // SAFETY: a set is plain data.
+    unsafe { libc::sigismember(set, signal) == 1 }
+}
+
+fn is_sweep(set: &sigset_t) -> bool {
+    SWEEP.iter().all(|signal| holds(set, *signal))
+}
+
+/// What to block or wait for in place of `set`, which is null or valid. One that singles ours out claims it.
+pub unsafe fn without_ours(set: *const sigset_t) -> Option<sigset_t> {
+    // SAFETY: the caller's promise.
+    let mut set = *unsafe { set.as_ref() }.filter(|set| is_ours() && holds(set, SIGNAL))?;
+    if !is_sweep(&set) {
+        give_up(Trouble::SignalClaimed);
+        return None;
+    }
+    // SAFETY: a set is plain data.
+    unsafe { libc::sigdelset(&mut set, SIGNAL) };
+    Some(set)
+}
+
+/// What to wait under in place of `mask`, which is null or valid, so that a signal of ours stays pending.
+pub unsafe fn with_ours_still_blocked(mask: *const sigset_t) -> Option<sigset_t> {
+    // SAFETY: the caller's promise.
+    let mut mask =
+        *unsafe { mask.as_ref() }.filter(|mask| is_ours() && !holds(mask, SIGNAL) && is_blocked())?;
+    // SAFETY: a set is plain data.
+    unsafe { libc::sigaddset(&mut mask, SIGNAL) };
+    Some(mask)
+}
+
 /// Many libraries block all signals in their threads. Ours would never be sampled there, and `sigwait` would take it.
 pub unsafe fn mask_all_but_ours(
     function: Option<SetMask>,
@@ -177,13 +210,7 @@ pub unsafe fn mask_all_but_ours(
     // SAFETY: each pointer is null or valid.
     unsafe {
         let Some(set) = function else { return unsupported() };
-        let is_sweep = |mask: &sigset_t| SWEEP.iter().all(|signal| libc::sigismember(mask, *signal) == 1);
-        let blocks_ours = |mask: &sigset_t| how != libc::SIG_UNBLOCK && libc::sigismember(mask, SIGNAL) == 1;
-        let mut changed = new.as_ref().copied().filter(|mask| is_ours() && blocks_ours(mask));
-        if changed.take_if(|mask| !is_sweep(mask)).is_some() {
-            give_up(Trouble::SignalClaimed);
-        }
-        changed.iter_mut().for_each(|mask| _ = libc::sigdelset(mask, SIGNAL));
+        let changed = if how == libc::SIG_UNBLOCK { None } else { without_ours(new) };
         let outcome = set(how, changed.as_ref().map_or(new, std::ptr::from_ref), old);
         if let Some(old) = old.as_mut().filter(|old| outcome == 0 && is_ours() && is_sweep(old)) {
             libc::sigaddset(old, SIGNAL);

@@ -13,8 +13,6 @@ use super::seccomp::{Confinement, confinement};
 use crate::processes::{self, StatusFile};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// For a thread that sleeps between any two looks.
-const CONVINCING_ADVANCES: u32 = 5;
 /// While a thread is in doubt, it is looked at often for this long.
 const YOUTH: Duration = Duration::from_millis(30);
 
@@ -26,26 +24,8 @@ enum Clock {
     Waiting {
         since: Instant,
         due: Instant,
-        progress: Progress,
     },
     Never,
-}
-
-/// `sigwait` unblocks what it waits for. Once woken, and until it gets a core, such a thread looks like one that runs
-/// with the signal open. So a running thread is believed only after it has been seen to get on.
-#[derive(Clone, Copy, Default)]
-struct Progress {
-    /// Its CPU time, and how often it had slept.
-    last: Option<[u64; 2]>,
-    advances: u32,
-}
-
-impl Progress {
-    fn is_convincing(&mut self, now @ [time, sleeps]: [u64; 2]) -> bool {
-        let before = self.last.replace(now).filter(|[before, _]| *before != time);
-        self.advances += u32::from(before.is_some());
-        before.is_some_and(|[_, slept]| slept == sleeps || self.advances >= CONVINCING_ADVANCES)
-    }
 }
 
 pub struct Clocks {
@@ -74,14 +54,13 @@ impl Clocks {
     pub fn follow(&mut self, give: impl Fn(Order) -> bool) -> bool {
         let (now, mut gone, mut saw_new) = (Instant::now(), std::mem::take(&mut self.threads), false);
         for tid in processes::threads(self.pid) {
-            let new = Clock::Waiting { since: now, due: now, progress: Progress::default() };
+            let new = Clock::Waiting { since: now, due: now };
             let clock = match gone.remove(&tid).unwrap_or(new) {
-                Clock::Waiting { since, due, mut progress } if due <= now => {
+                Clock::Waiting { since, due } if due <= now => {
                     let is_young = now - since < YOUTH;
                     saw_new |= is_young;
-                    let is_in_doubt = progress.last.is_some() && now - since < LONGEST_WAIT;
-                    let due = if is_young || is_in_doubt { now } else { now + LONGEST_WAIT.min(now - since) };
-                    self.start(tid, &mut progress, &give).unwrap_or(Clock::Waiting { since, due, progress })
+                    let due = if is_young { now } else { now + LONGEST_WAIT.min(now - since) };
+                    self.start(tid, &give).unwrap_or(Clock::Waiting { since, due })
                 }
                 clock => clock,
             };
@@ -97,30 +76,19 @@ impl Clocks {
         saw_new
     }
 
-    /// A thread that blocks the signal may be going to wait for all that it blocks, and must not get ours.
-    fn start(&self, tid: u32, progress: &mut Progress, give: impl Fn(Order) -> bool) -> Option<Clock> {
-        let first_word = |file: &str| {
-            let text = fs::read_to_string(format!("/proc/{}/task/{tid}/{file}", self.pid)).ok()?;
-            text.split_whitespace().next().map(str::to_owned)
-        };
-        let (before, status, after) =
-            (first_word("syscall"), StatusFile::of_thread(self.pid, tid)?, first_word("syscall"));
-        let was_in = |call: &str| [&before, &after].iter().any(|seen| seen.as_deref() == Some(call));
-        let usage = || {
-            Some([
-                first_word("schedstat")?.parse().ok()?,
-                status.text("voluntary_ctxt_switches").parse().ok()?,
-            ])
-        };
+    /// The wait unblocks what it waits for, and may be a call that is not hooked.
+    fn waits_for_signals(&self, tid: u32) -> bool {
+        fs::read_to_string(format!("/proc/{}/task/{tid}/syscall", self.pid))
+            .is_ok_and(|call| call.starts_with(&format!("{} ", libc::SYS_rt_sigtimedwait)))
+    }
+
+    /// A thread that blocks the signal could not be sampled. It may be a new one, which has yet to set its mask.
+    fn start(&self, tid: u32, give: impl Fn(Order) -> bool) -> Option<Clock> {
+        let status = StatusFile::of_thread(self.pid, tid)?;
         let is_confined_more = self.checked.is_some_and(|checked| confinement(&status) > checked);
-        if status.is_ours() || is_confined_more || was_in(&libc::SYS_rt_sigtimedwait.to_string()) {
+        if status.is_ours() || is_confined_more || self.waits_for_signals(tid) {
             Some(Clock::Never)
         } else if status.blocks(SIGNAL) {
-            *progress = Progress::default();
-            None
-        } else if was_in("running")
-            && usage().is_some_and(|usage| usage[0] > 0 && !progress.is_convincing(usage))
-        {
             None
         } else if let Some(alarm) =
             (!self.avoids_perf).then(|| Alarm::start(tid, self.period_ns).ok()).flatten()

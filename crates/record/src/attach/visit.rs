@@ -105,7 +105,7 @@ fn stay(image: Image, deputy: &Deputy, header: &Header, plan: &Plan) -> Result<b
     let beat = || header.control.beat.fetch_add(1, Relaxed);
     let is_inside = || deputy.is_there() && deputy.result().is_ok_and(|result| result.is_none());
     let (is_over, is_settled, began) = (AtomicBool::new(false), AtomicBool::new(false), Instant::now());
-    // A thread that blocks all signals before its calls are hooked would later be woken by ours.
+    // Until its calls are hooked, a thread that blocks all signals could be woken by ours.
     let is_hooked = || is_settled.load(Relaxed) || began.elapsed() > HOOKING_LIMIT;
     let mut clocks = (session.sample_period_ns > 0)
         .then(|| Clocks::new(pid, session.sample_period_ns, session.avoids_perf));
