@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from pytest import approx
-from support.stacks import folded, shares, under
+from support.stacks import folded, is_mostly_in, shares, under
 from support.targets import children
 from support.wavetap import EXECUTABLE, Recording, execute, wait_until
 
@@ -293,7 +293,7 @@ def test_piped_lines_do_not_cut_a_duration_short(start, attachable):
 def test_without_perf_the_agent_keeps_timers(start, attachable, sampled):
     target = start(attachable, "shares")
     recording = target.attach(executable=[sampled, "denies_perf", EXECUTABLE], seconds=0.6)
-    assert "ran on a timer" in recording.said and shares(recording)["heavy"] > 50
+    assert "ran on a timer" in recording.said and is_mostly_in(recording, "heavy")
     timers = Path(f"/proc/{target.pid}/timers")
     assert not (timers.exists() and timers.read_text()) and target.last_words() == "sound"
 
@@ -339,7 +339,7 @@ def test_a_program_whose_file_was_replaced_keeps_its_names(start, attachable, tm
     target = start(copy, "shares")
     copy.unlink()
     shutil.copy("/bin/true", copy)
-    assert shares(target.attach())["heavy"] > 50
+    assert is_mostly_in(target.attach(), "heavy")
 
 
 def test_a_program_that_spoils_the_shared_memory_harms_only_its_recording(start, attachable):

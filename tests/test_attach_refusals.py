@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support.stacks import shares
+from support.stacks import is_mostly_in
 from support.targets import children
 from support.wavetap import EXECUTABLE, execute, flat, wait_until, wavetap
 
@@ -63,7 +63,7 @@ def test_a_container_gets_the_agent_through_memory(contained, has_proc):
     target = contained("shares", has_proc=has_proc)
     for _ in range(2):
         recording = target.attach()
-        assert shares(recording)["heavy"] > 50 and recording.report["processes"][0]["pid"] == target.pid
+        assert is_mostly_in(recording, "heavy") and recording.report["processes"][0]["pid"] == target.pid
     assert recording.by_name("samples")["heavy"]["module"] == "/app/attach_cases"
     assert ("memfd:libwavetap-agent" in target.maps()) == has_proc and not os.listdir(
         f"/proc/{target.pid}/root/tmp"
@@ -74,7 +74,7 @@ def test_a_container_gets_the_agent_through_memory(contained, has_proc):
 def test_a_container_that_has_only_glibc(contained):
     hide = "mount --bind /dev/null usr/lib/x86_64-linux-gnu/libgcc_s.so.1"
     target = contained("shares", setup=hide)
-    assert shares(target.attach())["heavy"] > 50 and "memfd:libgcc_s" in target.maps()
+    assert is_mostly_in(target.attach(), "heavy") and "memfd:libgcc_s" in target.maps()
 
 
 def test_a_container_has_its_waits_markers_and_timers(contained, sampled):
@@ -110,8 +110,8 @@ def test_users(start, public, tmp_path):
     ours, theirs = [start(*user, public / "attach_cases", "shares", env=env) for user in [[], NOBODY]]
     ours.recorder.parent = public
     assert "CAP_SYS_PTRACE" in ours.refusal(executable=as_nobody)
-    assert shares(theirs.attach())["heavy"] > 50 and "memfd:libwavetap-agent" in theirs.maps()
-    assert shares(theirs.attach(executable=as_nobody))["heavy"] > 50
+    assert is_mostly_in(theirs.attach(), "heavy") and "memfd:libwavetap-agent" in theirs.maps()
+    assert is_mostly_in(theirs.attach(executable=as_nobody), "heavy")
 
     confined = start(*NOBODY, public / "attach_cases", "confined", "harmless", env=env)
     assert "--despite-seccomp" in confined.refusal(executable=as_nobody)
@@ -124,7 +124,7 @@ def test_seccomp(start, attachable, filter):
     target = start(attachable, "confined", filter)
     can_read_filters = IS_ROOT and "Seccomp:\t0" in Path("/proc/self/status").read_text()
     if filter == "harmless" and can_read_filters:
-        assert shares(target.attach())["heavy"] > 50
+        assert is_mostly_in(target.attach(), "heavy")
     else:
         assert "confined by seccomp" in target.refusal() and "wavetap" not in target.maps()
     assert target.last_words() == "sound"
@@ -133,7 +133,7 @@ def test_seccomp(start, attachable, filter):
 def test_one_confined_thread_is_enough(start, attachable):
     target = start(attachable, "one_confined_thread")
     assert "some of its threads are confined" in target.refusal()
-    assert shares(target.attach("--despite-seccomp"))["heavy"] > 50 and target.status("Threads") == "2"
+    assert is_mostly_in(target.attach("--despite-seccomp"), "heavy") and target.status("Threads") == "2"
 
 
 def test_a_program_without_its_main_thread(start, attachable):

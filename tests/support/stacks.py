@@ -31,6 +31,12 @@ def shares(recording):
     return {name: 100 * row["total_ns"] / whole for name, row in recording.by_name("samples").items()}
 
 
+def is_mostly_in(recording, function):
+    """Without the kernel's time, where one stall of a busy machine can outweigh a short recording."""
+    samples = recording.report["samples"]
+    return 2 * recording.by_name("samples")[function]["total_ns"] > samples["total_ns"] - samples["kernel_ns"]
+
+
 def notes(recording):
     return [note["text"] for note in recording.report["notes"]]
 

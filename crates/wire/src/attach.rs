@@ -43,6 +43,8 @@ pub const HOOKED: [&CStr; 20] = [
 
 const ORDERS: usize = 1024;
 const ADDRESS_BITS: u32 = 56;
+const FUNCTION_BITS: u32 = 5;
+const _: () = assert!(HOOKED.len() <= 1 << FUNCTION_BITS);
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u32)]
@@ -96,12 +98,13 @@ impl Order {
             }
             Order::HookNvtx { address } => (7, 0, address),
         };
-        u64::from(kind << 4 | function) << ADDRESS_BITS | value & ((1 << ADDRESS_BITS) - 1)
+        u64::from(kind << FUNCTION_BITS | function) << ADDRESS_BITS | value & ((1 << ADDRESS_BITS) - 1)
     }
 
     fn unpack(word: u64) -> Order {
-        let (function, address) = ((word >> ADDRESS_BITS) as u8 & 15, word & ((1 << ADDRESS_BITS) - 1));
-        match word >> (ADDRESS_BITS + 4) {
+        let function = (word >> ADDRESS_BITS) as u8 & ((1 << FUNCTION_BITS) - 1);
+        let address = word & ((1 << ADDRESS_BITS) - 1);
+        match word >> (ADDRESS_BITS + FUNCTION_BITS) {
             1 => Order::Time { tid: address as u32 },
             2 => Order::Untime { tid: address as u32 },
             3 => Order::SeeLibraries,
