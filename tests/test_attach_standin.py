@@ -92,14 +92,16 @@ def test_amd_takes_new_settings_at_each_attach(start, rocm, rocm_libraries):
     assert "hipGetDevice" in second.calls("api") and target.last_words() == "clean"
 
 
-def test_amd_work_that_outlasts_one_attach_costs_the_next_nothing(start, rocm, rocm_libraries):
+@pytest.mark.parametrize("ends", ["before it", "during it"])
+def test_amd_work_that_outlasts_one_attach_costs_the_next_nothing(start, rocm, rocm_libraries, ends):
     target = start(rocm, "serve_slowly", env={**rocm_libraries, "ROCP_TOOL_ATTACH": "1"})
     with target.attached("--duration", "0.5") as wavetap:
         wait_until(lambda: len(target.own_threads()) == 2)
         target.proceed()
         assert wavetap.finish().lost == 1
-    target.expect("ready")
-    second = target.attach(seconds=0.5)
+    if ends == "before it":
+        target.expect("ready")
+    second = target.attach(seconds=0.5 if ends == "before it" else 2)
     assert second.lost == 0 and list(second.calls("kernels")) == ["tick"]
 
 

@@ -59,9 +59,9 @@ def test_a_missing_source_is_named_once(record):
 
 
 def test_turns_on_a_core_add_up_to_the_cpu_time(record, sampled):
-    recording = record(
-        "taskset", "-c", 0, "sh", "-c", f"{sampled} deep 1 & {sampled} deep 1; wait", verb="sample"
-    )
+    # Threads that start while the C library's symbols are being read miss their first turns.
+    script = f"sleep 1; {sampled} deep 1 & {sampled} deep 1; wait"
+    recording = record("taskset", "-c", 0, "sh", "-c", script, verb="sample")
     rivals = [thread for thread in recording.report["threads"] if thread["cpu_ns"] > 2e8]
     assert len(rivals) == 2 and all(
         thread["preemptions"] > 10 and thread["preempted_ns"] > 1.5e8 for thread in rivals

@@ -62,6 +62,20 @@ pub unsafe fn store(
     writer.named_event(Head::amd(Kind::Paging, paging as u8), Text::new(name.as_bytes()), words_of(&payload));
 }
 
+/// # Safety
+/// `record` must point to a record of this shape.
+#[inline(always)]
+pub unsafe fn correlation_of_work(shape: Shape, record: *const c_void) -> Option<u64> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match shape {
+            Shape::Dispatch => Some(read::<layouts::Dispatch>(record).correlation),
+            Shape::Copy => Some(read::<layouts::MemoryCopy>(record).correlation),
+            _ => None,
+        }
+    }
+}
+
 #[inline(always)]
 fn work(start: u64, end: u64, correlation: u64, ticket: u64, device: u32, queue: u64) -> Work {
     let Ticket { stream, graph, node } = Ticket::unpack(ticket);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use wavetap_wire::record::{Head, Kind};
 
-use super::activity::{self, Shape};
+use super::activity;
 use super::layouts::{RecordHeader, TRACING_CATEGORY};
 use super::{flusher, modules, tracer};
 use crate::os::KeepErrno;
@@ -16,18 +16,24 @@ use crate::{link, thread};
 static ENQUEUED: AtomicU64 = AtomicU64::new(0);
 static REPORTED: AtomicU64 = AtomicU64::new(0);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
+/// The lowest correlation id that this attach waits for.
+static FIRST_AWAITED: AtomicU64 = AtomicU64::new(0);
 
 #[inline(always)]
-pub fn note_enqueued() {
+pub fn note_enqueued(correlation: u64) {
     ENQUEUED.fetch_add(1, Relaxed);
+    if correlation < FIRST_AWAITED.load(Relaxed) {
+        FIRST_AWAITED.fetch_min(correlation, Relaxed);
+    }
 }
 
 pub fn any_enqueued() -> bool {
     ENQUEUED.load(Relaxed) > 0
 }
 
-/// Work that was under way at a detach is never reported.
+/// Work that was under way at a detach may be reported at any time, and must not pass for this attach's.
 pub fn forget_enqueued() {
+    FIRST_AWAITED.store(u64::MAX, Relaxed);
     ENQUEUED.store(reported() + DROPPED.load(Relaxed), Relaxed);
 }
 
@@ -60,9 +66,12 @@ pub unsafe extern "C" fn on_records(
                     *kind == header.kind && kinds.has(*wanted_by)
                 };
                 if let Some(&(kind @ (.., shape), _)) = tracer.shapes.iter().find(is_it) {
-                    work += u64::from(matches!(shape, Shape::Dispatch | Shape::Copy));
                     // SAFETY: the payload is a record of its header's kind.
-                    unsafe { activity::store(tracer, writer, symbols, kind, header.payload) };
+                    let correlation = unsafe {
+                        activity::store(tracer, writer, symbols, kind, header.payload);
+                        activity::correlation_of_work(shape, header.payload)
+                    };
+                    work += u64::from(correlation.is_some_and(|id| id >= FIRST_AWAITED.load(Relaxed)));
                 }
             }
             if let dropped @ 1.. = dropped_so_far.saturating_sub(DROPPED.fetch_max(dropped_so_far, Relaxed)) {

@@ -240,7 +240,7 @@ pub unsafe extern "C" fn on_enqueue(
     let is_expected =
         is_work && link::kinds().has(if kind == request::COPY { Kinds::COPIES } else { Kinds::KERNELS });
     if is_expected {
-        buffers::note_enqueued();
+        buffers::note_enqueued(correlation);
     }
     let ticket = thread::with(0, |Thread { destination, writer, .. }| {
         if writer.ready() {

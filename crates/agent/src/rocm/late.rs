@@ -15,7 +15,7 @@ use wavetap_wire::record::Notice;
 use super::layouts::AttachedTool;
 use super::library::{self, SET_TABLE};
 use super::{flusher, tracer};
-use crate::flusher::{ROCM, Vendor};
+use crate::flusher::ROCM;
 use crate::library::Library;
 use crate::notice::tell;
 use crate::os::{self, as_function, own_pid};
@@ -67,8 +67,6 @@ impl Late {
             _ => Ok(()),
         };
         if let Some(tracer) = tracer::get().filter(|_| is_tool()) {
-            // Drops the records of work that outlasted the last attach, which would count as this one's.
-            tracer.flush();
             flusher::begin_in_this_process(tracer);
         }
         outcome.err().into_iter().for_each(|cause| {
