@@ -185,8 +185,11 @@ unsafe extern "C" fn wait_under_mask<const FUNCTION: usize, const MASK: usize>(
     let mut arguments = [a, b, c, d, e, f];
     // SAFETY: each takes at most six words, which come in registers, and has a mask or null at that place.
     unsafe {
-        let changed = sampling::with_ours_still_blocked(arguments[MASK] as *const sigset_t);
-        changed.iter().for_each(|mask| arguments[MASK] = from_ref(mask) as usize);
+        let changed =
+            arguments.get(MASK).and_then(|&mask| sampling::with_ours_still_blocked(mask as *const sigset_t));
+        if let (Some(mask), Some(argument)) = (&changed, arguments.get_mut(MASK)) {
+            *argument = from_ref(mask) as usize;
+        }
         let [a, b, c, d, e, f] = arguments;
         real::<unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> c_int>(FUNCTION)
             .map_or_else(unsupported, |real| real(a, b, c, d, e, f))
