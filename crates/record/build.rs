@@ -11,9 +11,12 @@ fn main() {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
 
-    let (target, folder) = (env::var("TARGET").unwrap(), PathBuf::from(env::var_os("OUT_DIR").unwrap()));
-    let built = folder.join(&target).join("agent");
-    for (features, name) in [("wavetap-agent/wrappers", "wrapping_agent.so"), ("", "agent.so")] {
+    let (target, output) = (env::var("TARGET").unwrap(), PathBuf::from(env::var_os("OUT_DIR").unwrap()));
+    // Each of cargo's profiles has an output folder of its own, and would build the same agent again.
+    let shared = env::var_os("WAVETAP_AGENT_TARGET_DIR").map(PathBuf::from);
+    for (features, name) in [("wavetap-agent/wrappers", "wrapping_agent"), ("", "agent")] {
+        // In one folder, each variant would replace the other.
+        let folder = shared.as_ref().map_or_else(|| output.clone(), |shared| shared.join(name));
         let status = Command::new(env::var_os("CARGO").unwrap())
             .current_dir(&workspace)
             .args("build --package wavetap-agent --package wavetap-plugin --profile agent".split(' '))
@@ -24,8 +27,9 @@ fn main() {
             .status()
             .expect("cargo should start");
         assert!(status.success(), "the agent did not build");
-        fs::copy(built.join("libwavetap_agent.so"), built.join(name)).expect("the agent was just built");
+        for (built, kept) in [("agent", name), ("plugin", "plugin")] {
+            let built = folder.join(&target).join(format!("agent/libwavetap_{built}.so"));
+            fs::copy(built, output.join(kept).with_extension("so")).expect("it was just built");
+        }
     }
-
-    println!("cargo::rustc-env=WAVETAP_LIBRARIES={}", built.display());
 }

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::{Error, Result};
 
 pub const AGENT: &str = "libwavetap-agent.so";
-pub static AGENT_BYTES: &[u8] = include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/agent.so"));
+pub static AGENT_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 const WRAPPING_AGENT: &str = "libwavetap-wrapping-agent.so";
 const PLUGIN: &str = "libwavetap-plugin.so";
 /// A socket's path holds 107 bytes, and ours adds about 30 to the folder's.
@@ -21,8 +21,8 @@ const MAX_FOLDER_BYTES: usize = 70;
 
 static FILES: [(&str, &[u8]); 6] = [
     (AGENT, AGENT_BYTES),
-    (WRAPPING_AGENT, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/wrapping_agent.so"))),
-    (PLUGIN, include_bytes!(concat!(env!("WAVETAP_LIBRARIES"), "/libwavetap_plugin.so"))),
+    (WRAPPING_AGENT, include_bytes!(concat!(env!("OUT_DIR"), "/wrapping_agent.so"))),
+    (PLUGIN, include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so"))),
     ("python/roctx/__init__.py", include_bytes!("../../../python/roctx/__init__.py")),
     ("python/roctx/_api.py", include_bytes!("../../../python/roctx/_api.py")),
     ("python/roctx/context_decorators.py", include_bytes!("../../../python/roctx/context_decorators.py")),
