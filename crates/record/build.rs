@@ -14,9 +14,9 @@ fn main() {
     let (target, output) = (env::var("TARGET").unwrap(), PathBuf::from(env::var_os("OUT_DIR").unwrap()));
     // Each of cargo's profiles has an output folder of its own, and would build the same agent again.
     let shared = env::var_os("WAVETAP_AGENT_TARGET_DIR").map(PathBuf::from);
-    for (features, name) in [("wavetap-agent/wrappers", "wrapping_agent"), ("", "agent")] {
-        // In one folder, each variant would replace the other.
-        let folder = shared.as_ref().map_or_else(|| output.clone(), |shared| shared.join(name));
+    let build = |variant: &str, features: &str| {
+        // In one shared folder, each variant would undo the other's build.
+        let folder = shared.as_ref().map_or_else(|| output.clone(), |shared| shared.join(variant));
         let status = Command::new(env::var_os("CARGO").unwrap())
             .current_dir(&workspace)
             .args("build --package wavetap-agent --package wavetap-plugin --profile agent".split(' '))
@@ -27,9 +27,13 @@ fn main() {
             .status()
             .expect("cargo should start");
         assert!(status.success(), "the agent did not build");
-        for (built, kept) in [("agent", name), ("plugin", "plugin")] {
-            let built = folder.join(&target).join(format!("agent/libwavetap_{built}.so"));
-            fs::copy(built, output.join(kept).with_extension("so")).expect("it was just built");
-        }
-    }
+        folder.join(&target).join("agent")
+    };
+    let keep = |built: PathBuf, name: &str| fs::copy(built, output.join(name)).expect("it was just built");
+
+    let wrapping = build("wrapping_agent", "wavetap-agent/wrappers");
+    keep(wrapping.join("libwavetap_agent.so"), "wrapping_agent.so");
+    let plain = build("agent", "");
+    keep(plain.join("libwavetap_agent.so"), "agent.so");
+    keep(plain.join("libwavetap_plugin.so"), "plugin.so");
 }
