@@ -110,9 +110,9 @@ CASE(forks_among_threads) {
   REPEAT(8) pthread_create(&threads[turn], NULL, emit_until_stopped, NULL);
   IN_RANGE("around the forks") REPEAT(1000) {
     // Every other child is made without the C library's fork handlers.
-    int child = turn % 2 ? fork() : syscall(SYS_fork);
+    int status, child = turn % 2 ? fork() : syscall(SYS_fork);
     if (!child) ranges("child", 1), roctxRangePop(), _exit(0);
-    waitpid(child, NULL, 0);
+    if (waitpid(child, &status, 0) != child || status) abort();
   }
   stop = 1;
   REPEAT(8) pthread_join(threads[turn], NULL);

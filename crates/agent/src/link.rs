@@ -289,7 +289,7 @@ fn connect(session: &Session) -> usize {
 
 pub fn dial(session: &Session) -> Result<OwnedFd> {
     let socket =
-        rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     set_socket_timeout(&socket, Timeout::Send, Some(WAIT_LIMIT))?;
     let address = SocketAddrUnix::new(session.socket)?;
     retry_on_intr(|| rustix::net::connect(&socket, &address))?;

@@ -16,6 +16,9 @@ use rustix::net::{
 };
 use wavetap_wire::{FAREWELL, Segment, VERSION};
 
+/// Not `SEQPACKET`: Linux can report its end while a packet sent just before the close is still queued.
+const SOCKET_TYPE: SocketType = SocketType::STREAM;
+
 /// A process's shared memory. Dropping it tells the agent to stop.
 pub struct Mapping {
     base: *mut std::ffi::c_void,
@@ -74,7 +77,7 @@ pub struct Inbox {
 impl Inbox {
     pub fn open(path: &Path) -> io::Result<Inbox> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let listener = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+        let listener = rustix::net::socket_with(AddressFamily::UNIX, SOCKET_TYPE, flags, None)?;
         rustix::net::bind(&listener, &SocketAddrUnix::new(path)?)?;
         rustix::net::listen(&listener, libc::SOMAXCONN)?;
         Ok(Inbox { listener, path: path.into(), silent: Vec::new(), held: None })
@@ -145,4 +148,37 @@ fn read_message(connection: &OwnedFd) -> Result<Option<Message>, Errno> {
         FAREWELL => Some(Message::Farewell { pid }),
         _ => None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn greet_and_close(path: &Path, spins: u32) {
+        let socket = rustix::net::socket(AddressFamily::UNIX, SOCKET_TYPE, None).unwrap();
+        rustix::net::connect(&socket, &SocketAddrUnix::new(path).unwrap()).unwrap();
+        // The pause lets the greeting and the close fall at every point of the reader's call.
+        (0..spins).for_each(|_| std::hint::spin_loop());
+        rustix::io::write(&socket, &VERSION.to_le_bytes()).unwrap();
+    }
+
+    #[test]
+    fn a_greeting_sent_just_before_the_close_arrives() {
+        const ROUNDS: u32 = 50_000;
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("socket");
+        let mut inbox = Inbox::open(&path).unwrap();
+        let sender = std::thread::spawn(move || (0..ROUNDS).for_each(|at| greet_and_close(&path, at % 1000)));
+        let mut greetings = 0;
+        loop {
+            let all_sent = sender.is_finished();
+            match inbox.receive() {
+                Some(message) => greetings += u32::from(matches!(message, Message::Greeting(_))),
+                None if all_sent => break,
+                None => {}
+            }
+        }
+        sender.join().unwrap();
+        assert_eq!(greetings, ROUNDS);
+    }
 }
