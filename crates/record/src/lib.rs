@@ -11,6 +11,7 @@ mod output;
 mod processes;
 mod program;
 mod recorder;
+mod regions;
 mod remote;
 mod sandbox;
 mod sequence;

@@ -72,6 +72,8 @@ kinds! {
     BARRIERS,
     JOINS,
     MPI,
+    /// The agent asks for probes in every module, and not only in those that were rewritten.
+    PROBES,
 }
 
 impl Kinds {

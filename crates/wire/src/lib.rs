@@ -10,6 +10,7 @@ pub mod clock;
 mod kinds;
 mod obstacle;
 pub mod perf;
+pub mod probes;
 pub mod record;
 mod schedule;
 mod segment;
@@ -22,6 +23,6 @@ pub use segment::{CHUNK_BYTES, CHUNK_WORDS, Chunk, Header, IDENTITY_BYTES, MAX_C
 pub use session::*;
 
 /// Changes with every change to a layout in this crate.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// Sent in place of the version by a program that started its own collector, as it exits.
 pub const FAREWELL: u32 = u32::MAX;

@@ -96,6 +96,12 @@ byte_enum! {
         Sample,
         /// The stack of the next call: how many frames are kept. `tag` and the bytes are as in `Sample`.
         CallStack,
+        /// These four come last, in the order of `Step`. Their head is a [`Probe`], and they have no payload.
+        Enter,
+        Exit,
+        EnterLoop,
+        /// It may come without the loop having been entered.
+        ExitLoop,
     }
 }
 
@@ -176,7 +182,28 @@ impl Head {
         let kind = Kind::from_byte(word as u8)?;
         let head =
             Head { kind, tag: (word >> 8) as u8, name: (word >> 16) as u16, small: (word >> 32) as u16 };
-        Some((head, (word >> 48) as usize))
+        Some((head, if word as u8 >= Kind::Enter as u8 { 0 } else { (word >> 48) as usize }))
+    }
+}
+
+/// The head of a probe's record, past its kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub region: u32,
+    /// How many words the stack pointer is below the top of the thread's own stack. It wraps, so that any other
+    /// stack seems deeper. A function has the same depth at its entry and its exits.
+    pub depth: u32,
+}
+
+impl Probe {
+    #[inline(always)]
+    pub fn pack(self, kind: Kind) -> u64 {
+        kind as u64 | u64::from(self.region << 8) | u64::from(self.depth) << 32
+    }
+
+    #[inline(always)]
+    pub fn unpack(word: u64) -> Probe {
+        Probe { region: word as u32 >> 8, depth: (word >> 32) as u32 }
     }
 }
 

@@ -44,6 +44,7 @@ use self::sink::Sink;
 pub use self::telemetry::is_known_counter;
 use self::telemetry::{MachineMeter, ProcessMeter};
 use crate::processes::LiveProcess;
+use crate::regions::Regions;
 use crate::view::View;
 use crate::{Error, Result, Settings};
 
@@ -119,6 +120,10 @@ impl Collector {
 
     pub fn journal(&mut self) -> &mut JournalWriter {
         &mut self.sink.journal
+    }
+
+    pub fn regions(&self) -> Regions {
+        self.sink.regions.clone()
     }
 
     pub fn note(&mut self, kind: NoteKind, text: String) {

@@ -8,6 +8,7 @@ use wavetap_model::*;
 use wavetap_wire::{Kinds, Schedule};
 
 use super::cpu::Stacks;
+use crate::regions::Regions;
 use crate::{Sampling, Settings, Telemetry};
 
 /// Names stay in memory, here and in every reader, so a name for each step must not grow without end.
@@ -32,6 +33,7 @@ pub struct Sink {
     pub avoids_perf: bool,
     pub selected_ranges: Vec<String>,
     pub stacks: Stacks,
+    pub regions: Regions,
     /// Of threads that were running.
     pub samples: u64,
     pub put_off_samples: u64,
@@ -82,6 +84,7 @@ impl Sink {
             avoids_perf,
             selected_ranges: settings.selected_ranges.clone(),
             stacks: Stacks::default(),
+            regions: Regions::default(),
             samples: 0,
             put_off_samples: 0,
             tracks: HashMap::default(),
