@@ -1,0 +1,257 @@
+//! From the functions that are wanted to the patches that probe them.
+
+mod doors;
+mod emit;
+mod sites;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use fixedbitset::FixedBitSet;
+use wavetap_wire::probes::{Detour, Edit, Image, Layout, PAGE, Row, Step};
+
+use self::doors::{Door, HOP_BYTES, JUMP_BYTES, Moves, Solver};
+use self::emit::Emitter;
+use self::sites::{Action, Site, When};
+use crate::survey::{Instruction, mark};
+use crate::{Obstacle, Survey};
+
+/// What is wanted of one function.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wish {
+    /// Its place in [`Survey::functions`].
+    pub function: usize,
+    pub time: bool,
+    /// The outermost ones.
+    pub time_loops: bool,
+    pub count_calls: bool,
+    /// It implies `count_calls`. A block with no room for a jump counts with the one before it.
+    pub count_blocks: bool,
+    pub traps: bool,
+    /// Without this, a loop with no room for a jump is not timed.
+    pub loop_traps: bool,
+}
+
+/// What a probe reports the entries and exits of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Region {
+    pub function: usize,
+    /// The loop's address, unless it is the function itself.
+    pub of_loop: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Counter {
+    pub function: usize,
+    /// The block's addresses, unless it counts calls. Those of a function's blocks follow that of its calls.
+    pub block: Option<Range<u32>>,
+}
+
+#[derive(Clone, Copy)]
+enum Probe {
+    Report(Step, u32),
+    Count(u32),
+}
+
+struct Probed {
+    function: usize,
+    entry: usize,
+    moves: Moves,
+    /// Sorted.
+    probes: Vec<((usize, When), Probe)>,
+}
+
+impl Probed {
+    fn probes(&self, place: usize, when: When) -> impl Iterator<Item = Probe> {
+        let from = self.probes.partition_point(|(site, _)| *site < (place, when));
+        self.probes[from..]
+            .iter()
+            .take_while(move |(site, _)| *site == (place, when))
+            .map(|(_, probe)| *probe)
+    }
+
+    fn own_target(&self, survey: &Survey, branch: Instruction) -> Option<usize> {
+        survey.functions()[self.function].find(&survey.code, branch.target)
+    }
+
+    fn has_trap(&self) -> bool {
+        self.moves.doors.values().any(|door| *door == Door::Trap)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Patches {
+    pub layout: Layout,
+    pub edits: Vec<Edit>,
+    /// Those of functions with a trap, which must wait until the trap has a handler.
+    pub late_edits: Vec<Edit>,
+    pub fixups: Vec<u32>,
+    pub rows: Vec<Row>,
+    pub islands: Vec<Row>,
+    pub traps: Vec<Detour>,
+    /// For a thread that stands at an instruction that has moved, and has no door. Sorted.
+    pub detours: Vec<Detour>,
+    pub code: Vec<u8>,
+}
+
+impl Patches {
+    /// The bytes of an [`Image`], for a module that is patched in memory.
+    pub fn image(&self) -> Vec<u8> {
+        let mut edits = [&self.edits[..], &self.late_edits].concat();
+        edits.sort_unstable_by_key(|edit| edit.address);
+        let Patches { layout, fixups, rows, islands, traps, code, .. } = self;
+        Image { layout: *layout, edits: &edits, fixups, rows, islands, traps, code }.to_bytes()
+    }
+}
+
+pub struct Plan<'a> {
+    pub(crate) survey: &'a Survey<'a>,
+    /// By the numbers that the probes use.
+    pub regions: Vec<Region>,
+    pub counters: Vec<Counter>,
+    /// The wishes that could not be met, by function.
+    pub skipped: BTreeMap<usize, Obstacle>,
+    probed: Vec<Probed>,
+    /// Padding, and what moved instructions have left, by address.
+    spare: FixedBitSet,
+}
+
+impl<'a> Plan<'a> {
+    /// There must be at most one wish for each function.
+    pub fn new(survey: &'a Survey<'a>, wishes: &[Wish]) -> Plan<'a> {
+        let all = &survey.code.instructions;
+        let mut spare = FixedBitSet::with_capacity(all.last().map_or(0, Instruction::end) as usize);
+        for padding in all.iter().filter(|instruction| instruction.has(mark::DEAD)) {
+            spare.insert_range(padding.address as usize..padding.end() as usize);
+        }
+        let (regions, counters, skipped, probed) = Default::default();
+        let mut plan = Plan { survey, regions, counters, skipped, probed, spare };
+        // The easy ones go first, so that no island takes their padding, and islands can use what they leave.
+        let hard: Vec<_> = wishes.iter().filter(|wish| plan.add(wish, false).is_err()).collect();
+        plan.skipped =
+            hard.into_iter().filter_map(|wish| Some((wish.function, plan.add(wish, true).err()?))).collect();
+        plan
+    }
+
+    /// The functions that have a trap.
+    pub fn trapped(&self) -> impl Iterator<Item = usize> {
+        self.probed.iter().filter(|probed| probed.has_trap()).map(|probed| probed.function)
+    }
+
+    /// For a module in memory, wherever its trampolines come to lie.
+    pub fn patches(&self) -> Patches {
+        self.patches_at(0)
+    }
+
+    pub(crate) fn patches_at(&self, base: u32) -> Patches {
+        let counter_bytes = (8 * self.counters.len() as u64).next_multiple_of(PAGE) as u32;
+        let mut emitter = Emitter::new(self.survey, Layout { base, counter_bytes, code_bytes: 0 });
+        self.probed.iter().for_each(|probed| emitter.function(probed));
+        let mut patches = emitter.patches;
+        patches.layout.code_bytes = patches.code.len() as u32;
+        patches.late_edits.sort_unstable_by_key(|edit| edit.address);
+        patches.islands.sort_unstable_by_key(|island| island.place);
+        patches.traps.sort_unstable_by_key(|trap| trap.address);
+        patches.detours.sort_unstable_by_key(|detour| detour.address);
+        patches
+    }
+
+    fn add(&mut self, wish: &Wish, tries_hard: bool) -> Result<(), Obstacle> {
+        let (code, function) = (&self.survey.code, &self.survey.functions()[wish.function]);
+        function.obstacle.map_or(Ok(()), Err)?;
+        let entry = sites::entry(self.survey, function).ok_or(Obstacle::Immovable)?;
+        let mut sites = sites::find(self.survey, function, wish, entry);
+        let places = |sites: &[Site]| sites.iter().map(|site| site.place).chain([entry]).collect::<Vec<_>>();
+        if places(&sites).into_iter().any(|place| code.instructions[place].has(mark::ANCHORED)) {
+            return Err(Obstacle::Immovable);
+        }
+        loop {
+            let moves =
+                Solver::new(code, function, entry, places(&sites).into_iter(), &self.spare).solve(tries_hard);
+            let is_trap = |place: &usize| moves.doors.get(place) == Some(&Door::Trap);
+            let loop_may_trap = |place: &usize| {
+                wish.loop_traps && sites.iter().any(|site| site.place == *place && site.of_loop().is_some())
+            };
+            let mut traps = moves.doors.keys().filter(|place| is_trap(place) && !loop_may_trap(place));
+            if traps.next().is_none() {
+                self.keep(wish.function, entry, sites, moves);
+                return Ok(());
+            } else if !tries_hard {
+                return Err(Obstacle::NeedsTrap);
+            } else if !give_up_some(&mut sites, is_trap, wish) {
+                wish.traps.then_some(()).ok_or(Obstacle::NeedsTrap)?;
+                self.keep(wish.function, entry, sites, moves);
+                return Ok(());
+            }
+        }
+    }
+
+    fn keep(&mut self, function: usize, entry: usize, mut sites: Vec<Site>, moves: Moves) {
+        let mut regions = BTreeMap::new();
+        sites.sort_by_key(|site| site.action != Action::Count(None));
+        let mut number = |site: Site| match site.action {
+            Action::Report(step, of_loop) => {
+                let region = regions.entry(of_loop).or_insert_with(|| {
+                    self.regions.push(Region { function, of_loop });
+                    self.regions.len() as u32 - 1
+                });
+                Probe::Report(step, *region)
+            }
+            Action::Count(block) => {
+                self.counters.push(Counter { function, block });
+                Probe::Count(self.counters.len() as u32 - 1)
+            }
+        };
+        let mut probes: Vec<_> =
+            sites.into_iter().map(|site| ((site.place, site.when), number(site))).collect();
+        probes.sort_by_key(|(site, _)| *site);
+        let probed = Probed { function, entry, moves, probes };
+
+        let all = &self.survey.code.instructions;
+        // A function with a trap may stay unpatched, and then needs its bytes.
+        for moved in probed.moves.moved.iter().map(|place| all[*place]).filter(|_| !probed.has_trap()) {
+            self.spare.insert_range(moved.address as usize..moved.end() as usize);
+        }
+        for (place, door) in &probed.moves.doors {
+            let mut take =
+                |start: u32, bytes: u32| self.spare.remove_range(start as usize..(start + bytes) as usize);
+            match *door {
+                Door::Jump => take(all[*place].address, JUMP_BYTES),
+                Door::Hop(island) => {
+                    take(all[*place].address, HOP_BYTES);
+                    take(island, JUMP_BYTES);
+                }
+                Door::Trap => {}
+            }
+        }
+        self.probed.push(probed);
+    }
+}
+
+/// Drops the probes of loops and blocks that lead to a trap. False if there is none to drop.
+fn give_up_some(sites: &mut Vec<Site>, is_trap: impl Fn(&usize) -> bool, wish: &Wish) -> bool {
+    let count = sites.len();
+    let trapped_loops: Vec<_> =
+        sites.iter().filter(|site| is_trap(&site.place)).filter_map(Site::of_loop).collect();
+    let mut kept = Vec::<Site>::new();
+    for site in sites.drain(..) {
+        match &site.action {
+            Action::Report(_, Some(start)) if trapped_loops.contains(start) && !wish.loop_traps => {}
+            Action::Count(Some(block)) if is_trap(&site.place) && !wish.traps => {
+                let before =
+                    kept.iter_mut().rfind(|other| other.is_of_block()).map(|other| &mut other.action);
+                if let Some(Action::Count(Some(before))) = before
+                    && before.end == block.start
+                {
+                    before.end = block.end;
+                }
+            }
+            _ => kept.push(site),
+        }
+    }
+    *sites = kept;
+    if sites.len() == count && !wish.loop_traps {
+        sites.retain(|site| site.of_loop().is_none());
+    }
+    sites.len() < count
+}

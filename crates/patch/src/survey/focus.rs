@@ -1,0 +1,47 @@
+//! The parts that must be decoded to patch a few functions of a large module.
+
+use fixedbitset::FixedBitSet;
+
+use super::code::decoder;
+use super::parts::{self, Part};
+use crate::Module;
+
+/// The reach of a short jump.
+const NEAR: u32 = 130;
+const GRAIN: u32 = 64;
+
+/// The wanted parts, what they jump to, and whatever may lead into either. In order.
+pub fn parts_around(module: &Module, parts: &[Part], wanted: &[usize]) -> Vec<usize> {
+    let mut own = FixedBitSet::with_capacity(parts.len());
+    own.extend(wanted.iter().copied());
+    for part in wanted.iter().map(|place| &parts[*place]) {
+        let jumps =
+            decoder(module, part.start..part.end).into_iter().filter(|decoded| !decoded.is_call_near());
+        own.extend(
+            jumps.filter_map(|jump| parts::holding(parts, jump.near_branch_target().try_into().ok()?)),
+        );
+    }
+    let starts: Vec<_> = wanted.iter().map(|place| parts[*place].start).collect();
+    let may_be_cold = |part: &Part| part.follows.is_some_and(|start| starts.binary_search(&start).is_ok());
+    own.extend((0..parts.len()).filter(|place| may_be_cold(&parts[*place])));
+
+    let mut chosen = own.clone();
+    let mut watched =
+        FixedBitSet::with_capacity((parts.last().map_or(0, |last| last.end) / GRAIN + 1) as usize);
+    for Part { start, end, .. } in own.ones().map(|place| &parts[place]) {
+        let first = parts.partition_point(|part| part.end + NEAR <= *start);
+        chosen.insert_range(first..parts.partition_point(|part| part.start < end + NEAR));
+        // An immediate operand may follow the distance.
+        watched.insert_range((start.saturating_sub(4) / GRAIN) as usize..(end / GRAIN + 1) as usize);
+    }
+    for section in module.code() {
+        let bytes = &module.at(section.start.into())[..section.len()];
+        for (end, field) in (section.start + 4..).zip(bytes.windows(4)) {
+            let distance = i32::from_le_bytes([field[0], field[1], field[2], field[3]]);
+            if watched.contains((end.wrapping_add_signed(distance) / GRAIN) as usize) {
+                chosen.extend(parts::holding(parts, end - 1));
+            }
+        }
+    }
+    chosen.ones().collect()
+}
