@@ -1,6 +1,6 @@
 //! The library inside the user's process. It stamps and stores; all thinking happens in the collector.
 //!
-//! Rules for every line here: no panic, no change to `errno`, no handler but the sampler's, no open descriptor
+//! Rules for every line here: no panic, no change to `errno`, no handler but the sampler's and the traps', no open descriptor
 //! kept, and no wait without a limit. System calls go through rustix, which neither sets `errno` nor is a
 //! cancellation point.
 
@@ -20,6 +20,7 @@ mod notice;
 mod nvtx;
 mod openmp;
 mod os;
+mod probes;
 mod rocm;
 mod roctx;
 mod sampling;

@@ -11,7 +11,7 @@ use libc::pid_t;
 
 use crate::environment::{self, Environment, environ, with_ours};
 use crate::os::{Hidden, KeepErrno, c_strings, own_pid};
-use crate::{flusher, link, sampling, standalone, thread};
+use crate::{flusher, link, probes, sampling, standalone, thread};
 
 type Arguments = *const *const c_char;
 type Exec = unsafe extern "C" fn(*const c_char, Arguments, Environment) -> c_int;
@@ -55,6 +55,7 @@ extern "C" fn on_load() {
     sampling::start();
     environment::remember();
     standalone::wait_for_files_at_exit();
+    probes::start();
     #[cfg(feature = "wrappers")]
     crate::wrappers::start();
 }

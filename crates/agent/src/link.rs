@@ -43,9 +43,9 @@ const ADDRESS_BITS: u32 = 48;
 
 /// Alone in its page, which the kernel zeroes in a child however that was forked.
 #[repr(align(4096))]
-struct ForkLocal(AtomicUsize);
+pub struct ForkLocal(AtomicUsize);
 
-static STATE: ForkLocal = ForkLocal(AtomicUsize::new(UNCONNECTED));
+pub static STATE: ForkLocal = ForkLocal(AtomicUsize::new(UNCONNECTED));
 static SEGMENT_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// In a child that has not connected yet, this is still its parent's.
 static LATEST_HEADER: AtomicPtr<Header> = AtomicPtr::new(null_mut());
@@ -288,10 +288,14 @@ fn connect(session: &Session) -> usize {
 }
 
 pub fn dial(session: &Session) -> Result<OwnedFd> {
+    dial_path(session.socket)
+}
+
+pub fn dial_path(path: &str) -> Result<OwnedFd> {
     let socket =
         rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     set_socket_timeout(&socket, Timeout::Send, Some(WAIT_LIMIT))?;
-    let address = SocketAddrUnix::new(session.socket)?;
+    let address = SocketAddrUnix::new(path)?;
     retry_on_intr(|| rustix::net::connect(&socket, &address))?;
     Ok(socket)
 }

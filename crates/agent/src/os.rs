@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::mm::{MapFlags, ProtFlags};
 
+use crate::probes::traps;
 use crate::sampling::set_mask;
 
 /// Puts `errno` back when dropped.
@@ -95,7 +96,7 @@ pub fn with_signals_blocked<R>(job: impl FnOnce() -> R) -> R {
     // SAFETY: both masks are filled before they are read.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
-        set_mask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        set_mask(libc::SIG_SETMASK, &traps::left_open(all.assume_init()), before.as_mut_ptr());
         let result = job();
         set_mask(libc::SIG_SETMASK, before.as_ptr(), null_mut());
         result

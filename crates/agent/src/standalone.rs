@@ -1,4 +1,4 @@
-//! The agent preloaded by hand, with rocprofv3's `ROCPROF_*` variables and no wavetap around it.
+//! The agent with no wavetap around it: in a rewritten file, or preloaded by hand with rocprofv3's variables.
 //!
 //! It starts a wavetap, which detaches itself and answers with the variables that it would have given the
 //! program. As it exits, the program waits for that wavetap, so that a script finds the files whole.
@@ -18,7 +18,7 @@ use rustix::net::SendFlags;
 use wavetap_wire::{FAREWELL, LAUNCHER_LINK, SESSION_VARIABLE};
 
 use crate::os::{self, KeepErrno, own_pid};
-use crate::{environment, flusher, link};
+use crate::{environment, flusher, link, probes};
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 /// Time enough to write some hundred million rows.
@@ -32,12 +32,14 @@ unsafe extern "C" {
 pub fn start_collector() -> Option<&'static [u8]> {
     let asks =
         |entry: &[u8]| entry.starts_with(b"ROCPROF_") && entry.windows(7).any(|part| part == b"_TRACE=");
-    if !environment::entries().any(asks) || is_wavetap() {
-        return None;
-    }
+    let command = match () {
+        _ if probes::has_rewritten_module() => "adopt-rewritten",
+        _ if environment::entries().any(asks) && !is_wavetap() => "adopt",
+        _ => return None,
+    };
     let _errno = KeepErrno::new();
     let beside = os::agent_file()?.with_file_name(LAUNCHER_LINK);
-    let answer = ask(if beside.exists() { &beside } else { Path::new("wavetap") }).unwrap_or_else(|error| {
+    let answer = ask(if beside.exists() { &beside } else { Path::new("wavetap") }, command).unwrap_or_else(|error| {
         let message = format!(
             "wavetap: the agent cannot start wavetap ({error}), so the program runs unprofiled. Put wavetap on PATH.\n"
         );
@@ -55,11 +57,11 @@ fn is_wavetap() -> bool {
 }
 
 /// The answer is empty if wavetap finds nothing to do or fails, and it then speaks for itself.
-fn ask(wavetap: &Path) -> io::Result<Vec<u8>> {
+fn ask(wavetap: &Path, command: &str) -> io::Result<Vec<u8>> {
     let (mut ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(START_LIMIT))?;
     let mut parent = Command::new(wavetap)
-        .arg("adopt")
+        .arg(command)
         .env_remove("LD_PRELOAD")
         .stdin(Stdio::null())
         .stdout(OwnedFd::from(theirs))

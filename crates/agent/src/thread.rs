@@ -11,6 +11,7 @@ use std::sync::atomic::compiler_fence;
 use crate::attach::pool;
 use crate::link;
 use crate::os::{self, KeepErrno};
+use crate::probes::Probing;
 use crate::sampling::Sampler;
 use crate::stacks::Stacks;
 use crate::writer::Writer;
@@ -51,15 +52,36 @@ pub struct Thread {
     pub sampler: Sampler,
     /// Null until a stack is first walked.
     pub stacks: *mut Stacks,
+    pub probing: Probing,
     pub lanes: [Nesting; 256],
     pub writer: Writer,
 }
 
 /// All zeroes is its first state.
 #[repr(C)]
-struct Slot {
+pub struct Slot {
     thread: Cell<*mut Thread>,
-    in_use: Cell<bool>,
+    /// Zero, one of the two values below, or the stack pointer of a probe.
+    holder: Cell<u64>,
+}
+
+const AGENT: u64 = 1;
+const MUTED: u64 = 2;
+
+impl Slot {
+    /// For code in assembly.
+    pub const THREAD: usize = std::mem::offset_of!(Slot, thread);
+    pub const HOLDER: usize = std::mem::offset_of!(Slot, holder);
+}
+
+/// Who is using the thread's state.
+pub enum Holder {
+    Nobody,
+    Agent,
+    /// The agent is calling the program's code, whose probes are not to count that.
+    Muted,
+    /// With its stack pointer.
+    Probe(u64),
 }
 
 // A library's `thread_local!` goes through `__tls_get_addr`, which may allocate, even in a signal handler.
@@ -97,19 +119,44 @@ pub fn existing() -> *mut Thread {
 /// Runs `job` on this thread's state. If that is in use, as under a signal handler, `events` count as lost.
 #[inline(always)]
 pub fn with<R>(events: u64, job: impl FnOnce(&mut Thread) -> R) -> Option<R> {
-    let slot = slot();
-    if slot.in_use.replace(true) {
+    if slot().holder.get() != 0 {
         count_interrupted(events);
         return None;
     }
+    seize(AGENT, job)
+}
+
+pub fn holder() -> Holder {
+    match slot().holder.get() {
+        0 => Holder::Nobody,
+        AGENT => Holder::Agent,
+        MUTED => Holder::Muted,
+        stack => Holder::Probe(stack),
+    }
+}
+
+pub fn muted<R>(job: impl FnOnce() -> R) -> R {
+    let before = slot().holder.replace(MUTED);
+    compiler_fence(SeqCst);
+    let result = job();
+    compiler_fence(SeqCst);
+    slot().holder.set(before);
+    result
+}
+
+/// As `with`, once it is known that nobody who holds the state will go on.
+#[inline(always)]
+pub fn seize<R>(holder: u64, job: impl FnOnce(&mut Thread) -> R) -> Option<R> {
+    let slot = slot();
+    slot.holder.set(holder);
     compiler_fence(SeqCst);
     if slot.thread.get().is_null() {
         begin();
     }
-    // SAFETY: only this thread has the pointer, and `in_use` keeps its signal handlers out.
+    // SAFETY: only this thread has the pointer, and `holder` keeps its signal handlers out.
     let result = unsafe { slot.thread.get().as_mut() }.map(job);
     compiler_fence(SeqCst);
-    slot.in_use.set(false);
+    slot.holder.set(0);
     result
 }
 
@@ -175,11 +222,13 @@ unsafe extern "C" fn destroy(memory: *mut c_void) {
             // SAFETY: no signal will use them, and they are only reached from here.
             unsafe { Stacks::release(std::mem::take(&mut thread.stacks)) };
         }
-        thread.writer.finish();
-    };
-    if with(0, finish).is_some() {
         slot().thread.set(null_mut());
         compiler_fence(SeqCst);
+        thread.probing.finish();
+        thread.writer.finish();
+    };
+    // A thread that is cancelled in a probe never lets go.
+    if matches!(holder(), Holder::Nobody | Holder::Probe(_)) && seize(AGENT, finish).is_some() {
         // SAFETY: the only other pointer to it has just been cleared.
         unsafe { release(memory.cast()) };
     }

@@ -19,7 +19,9 @@ const CLOSING_RESERVE_WORDS: usize = 160;
 const NAME_PART_WORDS: usize = 128;
 /// Added to `link_state` until an event comes that is no sample.
 const ONLY_SAMPLED: usize = 4;
-const PREFETCH_WORDS: usize = 96;
+pub const PREFETCH_WORDS: usize = 96;
+/// The last word at which a record without a payload may begin.
+pub const LAST_PLACE: usize = CHUNK_WORDS - CLOSING_RESERVE_WORDS - PREFIX_WORDS;
 
 /// A name with its hash, which stands for its content.
 #[derive(Clone, Copy)]
@@ -48,6 +50,8 @@ pub struct Writer {
     starved: bool,
     /// Set while a signal handler writes, which never waits.
     pub is_impatient: bool,
+    /// Added to the thread's id in its chunks. Such a writer stores only probes' records.
+    pub lane: u32,
     last_sealed: Option<&'static Chunk>,
     last_sealed_sequence: u64,
     known_lanes: [u64; 4],
@@ -55,6 +59,10 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// For code in assembly.
+    pub const CHUNK: usize = std::mem::offset_of!(Writer, chunk);
+    pub const FILLED: usize = std::mem::offset_of!(Writer, filled);
+
     /// Whether records are wanted. Must come before the other methods, for each event.
     #[inline(always)]
     pub fn ready(&mut self) -> bool {
@@ -90,6 +98,12 @@ impl Writer {
     #[inline(always)]
     pub fn named_event(&mut self, head: Head, name: Text, payload: &[u64]) -> bool {
         self.put_named(head, name, payload) || dropped(head.kind)
+    }
+
+    /// Stores a probe's record. A call that is dropped counts once.
+    pub fn probe(&mut self, head: u64) -> bool {
+        (self.make_room(0) && self.append_packed(head, self.clock().now(), &[]))
+            || [Kind::Enter, Kind::EnterLoop].iter().any(|kind| head as u8 == *kind as u8 && dropped(*kind))
     }
 
     /// Stores a record that is no event of its own, so its loss is not counted.
@@ -162,23 +176,34 @@ impl Writer {
     pub fn finish(&mut self) {
         if self.is_current() && self.chunk.is_some() {
             self.close(Head::new(Kind::ThreadEnd, 0), &[]);
-            if let (Some(segment), Some(chunk)) = (link::segment(), self.chunk.take()) {
-                segment.seal(chunk);
-            }
+            self.seal();
+        }
+    }
+
+    pub fn seal(&mut self) {
+        if let (Some(segment), Some(chunk)) =
+            (self.is_current().then(link::segment).flatten(), self.chunk.take())
+        {
+            segment.seal(chunk);
         }
     }
 
     #[inline(always)]
     fn make_room(&mut self, payload_words: usize) -> bool {
-        self.filled + PREFIX_WORDS + payload_words <= CHUNK_WORDS - CLOSING_RESERVE_WORDS || self.next_chunk()
+        self.filled + payload_words <= LAST_PLACE || self.next_chunk()
     }
 
     #[inline(always)]
     fn append(&mut self, head: Head, stamp: Stamp, payload: &[u64]) -> bool {
+        self.append_packed(head.pack(payload.len()), stamp, payload)
+    }
+
+    #[inline(always)]
+    fn append_packed(&mut self, head: u64, stamp: Stamp, payload: &[u64]) -> bool {
         let end = self.filled + PREFIX_WORDS + payload.len();
         let Some(chunk) = self.chunk else { return false };
         let Some([first, second, rest @ ..]) = chunk.words.get(self.filled..end) else { return false };
-        first.store(head.pack(payload.len()), Relaxed);
+        first.store(head, Relaxed);
         second.store(stamp.0, Relaxed);
         rest.iter().zip(payload).for_each(|(place, &word)| place.store(word, Relaxed));
         (self.filled, self.last_stamp) = (end, stamp);
@@ -238,7 +263,9 @@ impl Writer {
 
         let name = os::thread_name();
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-        self.put_named(Head::new(Kind::ThreadName, 0), Text::new(name), &[own_tid().into()]);
+        if self.lane == 0 {
+            self.put_named(Head::new(Kind::ThreadName, 0), Text::new(name), &[own_tid().into()]);
+        }
         true
     }
 
@@ -279,7 +306,8 @@ impl Writer {
         // New threads leave some chunks to those that are already writing.
         let usable = segment.chunks.len() - if self.chunk.is_none() { segment.chunks.len() / 8 } else { 0 };
         let usable = Segment { chunks: segment.chunks.get(..usable).unwrap_or_default(), ..segment };
-        let Some(fresh) = usable.claim(self.chunk.map_or_else(own_tid, Chunk::tid), core) else {
+        let Some(fresh) = usable.claim(self.chunk.map_or_else(|| own_tid() | self.lane, Chunk::tid), core)
+        else {
             return false;
         };
         if let Some(full) = self.chunk.replace(fresh) {

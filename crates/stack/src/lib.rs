@@ -12,6 +12,7 @@ mod frame;
 mod guess;
 mod memory;
 mod modules;
+mod patched;
 pub mod python;
 mod rules;
 #[cfg(test)]

@@ -11,6 +11,7 @@ const MAX_MODULES: usize = 1 << 14;
 const MAX_CHAIN: u64 = 1 << 10;
 const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 const PT_LOAD: u32 = 1;
+const PF_X: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const DT_STRTAB: u64 = 5;
@@ -25,6 +26,8 @@ pub struct Loader {
     pub list: u64,
     /// That of the program's ELF header, which the list does not give.
     pub program: u64,
+    /// That of the word that points to the first `Patched` module, or zero.
+    pub patched: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -49,11 +52,17 @@ pub struct Part {
     pub range: Range<u64>,
 }
 
+impl Part {
+    pub fn is_code(&self) -> bool {
+        self.kind == PT_LOAD && self.flags & PF_X != 0
+    }
+}
+
 impl Loader {
     /// For another process, from where its dynamic loader and its program begin.
     pub fn of(memory: &mut impl Memory, loader: u64, program: u64) -> Option<Loader> {
         let module = Module { start: loader, bias: loader, ..Module::default() }.with_segments(memory)?;
-        Some(Loader { list: module.export(memory, b"_r_debug")?[0], program })
+        Some(Loader { list: module.export(memory, b"_r_debug")?[0], program, patched: 0 })
     }
 
     /// In the order in which symbols are looked up. They still need [`Module::with_segments`].
@@ -112,7 +121,8 @@ impl Module {
         }))
     }
 
-    fn entry(&self, memory: &mut impl Memory, wanted: u64) -> Option<u64> {
+    /// The value of a tag in its dynamic section.
+    pub fn entry(&self, memory: &mut impl Memory, wanted: u64) -> Option<u64> {
         let entries = (0..MAX_CHAIN).map_while(|place| memory.value::<[u64; 2]>(self.dynamic, 16 * place));
         entries.take_while(|[tag, _]| *tag != 0).find(|[tag, _]| *tag == wanted).map(|[_, value]| value)
     }

@@ -35,6 +35,8 @@ impl Rule {
     pub const LINKAGE_STUB: u8 = 5;
     pub const SIGNAL_RETURN: u8 = 6;
     pub const OUTERMOST: u8 = 7;
+    /// A trampoline. The original code is `offset` away, and `register` words have been pushed besides.
+    pub const MOVED: u8 = 8;
 
     pub const UNCHANGED: i8 = 0;
     pub const LOST: i8 = i8::MIN;

@@ -38,7 +38,8 @@ fn walk_from(depth: u32, spoilt: u64, seed: u64) -> (Walk, Vec<u64>) {
     let (address, rsp): (u64, u64);
     // SAFETY: it only reads two registers.
     unsafe { std::arch::asm!("lea {}, [rip]", "mov {}, rsp", out(reg) address, out(reg) rsp) };
-    let loader = Loader { list: &raw const _r_debug as u64, program: &raw const __ehdr_start as u64 };
+    let loader =
+        Loader { list: &raw const _r_debug as u64, program: &raw const __ehdr_start as u64, patched: 0 };
     let mut memory = Own { file: File::open("/proc/self/mem").unwrap(), spoilt, seed };
     let (mut walker, mut frames) = (bytemuck::allocation::zeroed_box::<Walker>(), vec![0; 300]);
     let no_python = |_: &mut Own, _: &python::Python, _: &mut [u64]| Walk { frames: 0, is_whole: true };

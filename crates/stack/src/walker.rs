@@ -152,8 +152,13 @@ impl Walker {
         let (mut count, mut placed, mut after_python) = (0, 0, None);
         let mut group = python::group(self.python_words.get(..python_words).unwrap_or_default());
         let is_whole = loop {
+            let mut rule = self.rule(memory, loader, registers.address);
+            if rule.kind == Rule::MOVED {
+                registers.address = registers.address.wrapping_add_signed(rule.offset.into());
+                registers.values[RSP] = registers.values[RSP].wrapping_add(8 * u64::from(rule.register));
+                rule = self.original_rule(memory, loader, registers.address);
+            }
             let (address, bottom) = (registers.address, registers.values[RSP]);
-            let rule = self.rule(memory, loader, address);
             let step = self.step(memory, loader, rule, &mut registers);
             let native =
                 [if rule.kind == Rule::NO_MODULE { Frame::Generated } else { Frame::Native(address) }.pack()];
@@ -210,8 +215,22 @@ impl Walker {
         rule
     }
 
+    /// An island may lie where a moved instruction was.
+    #[inline(never)]
+    fn original_rule(&mut self, memory: &mut impl Memory, loader: &Loader, address: u64) -> Rule {
+        match self.rule(memory, loader, address) {
+            Rule { kind: Rule::MOVED, .. } => {
+                self.look_up(memory, &Loader { patched: 0, ..*loader }, address)
+            }
+            rule => rule,
+        }
+    }
+
     #[cold]
     fn look_up(&mut self, memory: &mut impl Memory, loader: &Loader, address: u64) -> Rule {
+        if let Some(rule) = loader.way_back(memory, address) {
+            return rule;
+        }
         let Some(module) = self.module(memory, loader, address) else { return Rule::of(Rule::NO_MODULE) };
         if let Some(entry) = Entry::find(memory, &module, address, &mut self.scratch) {
             return entry.rule(address).unwrap_or(Rule::of(Rule::NO_ENTRY));

@@ -83,6 +83,18 @@ pub enum Order {
     HookNvtx {
         address: u64,
     },
+    /// Answer with the address of so many bytes, for an image of probes.
+    MakeRoom {
+        bytes: u64,
+    },
+    /// The recording's number for that image's region 0.
+    NumberRegions {
+        first: u32,
+    },
+    /// Install that image for the module that begins here, and answer with the address of its memory.
+    Install {
+        module: u64,
+    },
 }
 
 impl Order {
@@ -97,6 +109,9 @@ impl Order {
                 (5 + u8::from(is_read_only), function, address)
             }
             Order::HookNvtx { address } => (7, 0, address),
+            Order::MakeRoom { bytes } => (7, 1, bytes),
+            Order::NumberRegions { first } => (7, 2, first.into()),
+            Order::Install { module } => (7, 3, module),
         };
         u64::from(kind << FUNCTION_BITS | function) << ADDRESS_BITS | value & ((1 << ADDRESS_BITS) - 1)
     }
@@ -110,7 +125,12 @@ impl Order {
             3 => Order::SeeLibraries,
             4 => Order::Forward { function, address },
             kind @ (5 | 6) => Order::Hook { function, address, is_read_only: kind == 6 },
-            7 => Order::HookNvtx { address },
+            7 => match function {
+                0 => Order::HookNvtx { address },
+                1 => Order::MakeRoom { bytes: address },
+                2 => Order::NumberRegions { first: address as u32 },
+                _ => Order::Install { module: address },
+            },
             _ => Order::Leave,
         }
     }
@@ -124,6 +144,8 @@ pub struct Control {
     given: AtomicU32,
     orders: [AtomicU64; ORDERS],
     taken: AtomicU32,
+    /// To the last order that has one; zero if that failed.
+    pub answer: AtomicU64,
 }
 
 impl Control {
@@ -167,7 +189,12 @@ mod tests {
         let (address, function) = (0x7fff_ffff_fff8, HOOKED.len() as u8 - 1);
         let hooks = [false, true].map(|is_read_only| Order::Hook { function, address, is_read_only });
         let others = [Order::Leave, Order::Time { tid: u32::MAX }, Order::Forward { function, address }];
-        let orders = || hooks.into_iter().chain(others).cycle().take(ORDERS);
+        let probes = [
+            Order::MakeRoom { bytes: 9 },
+            Order::NumberRegions { first: 3 },
+            Order::Install { module: address },
+        ];
+        let orders = || hooks.into_iter().chain(others).chain(probes).cycle().take(ORDERS);
         for _ in 0..2 {
             assert!(orders().all(|order| control.give(order)) && !control.give(Order::SeeLibraries));
             let take = || control.next(Duration::ZERO).inspect(|_| control.done());

@@ -187,11 +187,15 @@ pub struct Patched {
     /// The next entry, or zero.
     pub next: u64,
     pub bias: u64,
-    /// Where the trampolines begin and end.
-    pub code: [u64; 2],
-    /// The address and length of each list of [`Row`]s.
+    /// Of the image's memory, or zero in an entry that is not in use.
+    pub base: u64,
+    /// The address and length of each.
+    pub image: [u64; 2],
     pub rows: [u64; 2],
     pub islands: [u64; 2],
+    /// Where each begins and ends.
+    pub code: [u64; 2],
+    pub module: [u64; 2],
 }
 
 #[cfg(test)]

@@ -121,7 +121,7 @@ byte_enum! {
         Rccl, OpenMp, Library,
     }
 }
-byte_enum! { Notice { GpuTracing, GpuUnavailable, GpuHandedOver, GpuWarning, Remark, } }
+byte_enum! { Notice { GpuTracing, GpuUnavailable, GpuHandedOver, GpuWarning, Remark, Warning, } }
 
 pub const FIRST_PART: u8 = 1;
 pub const LAST_PART: u8 = 2;

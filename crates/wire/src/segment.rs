@@ -56,7 +56,7 @@ pub struct Header {
     /// The id of the first thread, as the process itself sees it.
     pub own_pid: AtomicU32,
     /// A `Loader`, and a count that changes whenever a library may have been unloaded.
-    pub loader: [AtomicU64; 2],
+    pub loader: [AtomicU64; 3],
     pub unloads: AtomicU64,
     /// A bit for each [`Trouble`].
     pub troubles: AtomicU32,
@@ -95,6 +95,9 @@ pub struct Chunk {
 const _: () = assert!(size_of::<Header>() <= CHUNK_BYTES && size_of::<Chunk>() == CHUNK_BYTES);
 
 impl Chunk {
+    /// Where `commit` stores, for code in assembly.
+    pub const COMMITTED: usize = std::mem::offset_of!(Chunk, filled);
+
     /// Shows the collector the first `words` words.
     #[inline(always)]
     pub fn commit(&self, words: usize) {

@@ -16,7 +16,7 @@ use wavetap_wire::attach::{Control, Order, Outcome, THREAD_NAME};
 
 use crate::os::{self, own_pid};
 use crate::sampling::{self, Timer};
-use crate::{cuda, link, rocm, stacks};
+use crate::{cuda, link, probes, rocm, stacks};
 
 const TICK: Duration = Duration::from_millis(100);
 /// After so many with no beat, the program no longer waits for room, and after the second number the agent leaves.
@@ -65,7 +65,13 @@ unsafe extern "C" fn wavetap_attach_5(
         pool::open();
         sampling::attach(session);
         memory.store(file.as_raw_fd(), Release);
-        let mut visit = Visit { session, cupti, timers: BTreeMap::new(), gpus: Default::default() };
+        let mut visit = Visit {
+            session,
+            cupti,
+            timers: BTreeMap::new(),
+            gpus: Default::default(),
+            probes: Default::default(),
+        };
         visit.stay(control, file);
         drop(visit);
         leave();
@@ -94,6 +100,7 @@ fn leave() {
     // A signal of ours that is pending goes before the hooks that hide it.
     sampling::detach();
     hooks::undo();
+    probes::switch_off();
     cuda::detach();
     rocm::detach();
     link::detach();
@@ -104,6 +111,7 @@ fn leave() {
 pub fn forget_in_child() {
     if HOLDER.swap(0, SeqCst) != 0 {
         hooks::undo();
+        probes::switch_off();
         sampling::detach();
         link::detach();
         pool::abandon();
@@ -115,6 +123,7 @@ struct Visit<'a> {
     cupti: &'a CStr,
     timers: BTreeMap<u32, Timer>,
     gpus: (cuda::Late, rocm::Late),
+    probes: probes::live::Arrival,
 }
 
 impl Visit<'_> {
@@ -136,15 +145,19 @@ impl Visit<'_> {
                 None if SILENCE.fetch_add(1, Relaxed) >= limit => return,
                 None => self.tick(),
                 Some(order) => {
-                    self.obey(order);
+                    self.obey(order, control);
                     control.done();
                 }
             }
         }
     }
 
-    fn obey(&mut self, order: Order) {
+    fn obey(&mut self, order: Order, control: &Control) {
+        let answer = |address: Option<u64>| control.answer.store(address.unwrap_or(0), Relaxed);
         match order {
+            Order::MakeRoom { bytes } => answer(self.probes.make_room(bytes)),
+            Order::NumberRegions { first } => self.probes.first_region = first,
+            Order::Install { module } => answer(self.probes.install(module)),
             Order::Time { tid } => {
                 self.timers.extend(sampling::time_thread(self.session, tid).map(|timer| (tid, timer)))
             }

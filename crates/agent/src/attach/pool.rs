@@ -78,6 +78,7 @@ pub fn reclaim() {
     for entry in entries().filter(|entry| has_ended(owner(*entry).load(Relaxed))) {
         // SAFETY: its thread is gone, and zeroes are its first state.
         unsafe {
+            (*entry).thread.probing.finish();
             (*entry).thread.writer.finish();
             Stacks::release((*entry).thread.stacks);
             (&raw mut (*entry).thread).write_bytes(0, 1);

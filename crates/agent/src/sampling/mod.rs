@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::clock::Clock;
 pub use self::clock::Timer;
-pub use self::signal::{mask_all_but_ours, set_mask, with_ours_still_blocked, without_ours};
+pub use self::signal::{mask_all_but_ours, set_action, set_mask, with_ours_still_blocked, without_ours};
 use crate::attach::pool::Walk;
 use crate::link;
 use crate::os::{self, KeepErrno};

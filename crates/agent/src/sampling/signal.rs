@@ -14,6 +14,7 @@ use wavetap_wire::perf::SIGNAL;
 use super::clock;
 use crate::lifecycle::unsupported;
 use crate::os::{Hidden, KeepErrno};
+use crate::probes::traps;
 
 /// A mask with these too is meant to hold everything, and not ours in particular.
 const SWEEP: [c_int; 3] = [libc::SIGSTKFLT, libc::SIGXFSZ, libc::SIGPWR];
@@ -55,6 +56,8 @@ pub fn take(handler: extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void)) {
         (action.sa_sigaction, action.sa_flags) =
             (handler as usize, libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK);
         libc::sigfillset(&mut action.sa_mask);
+        // The handler calls two of Python's functions, which may have traps.
+        libc::sigdelset(&mut action.sa_mask, libc::SIGTRAP);
         IS_OURS.store(set_action(SIGNAL, &action, null_mut()) == 0, SeqCst);
     }
 }
@@ -112,7 +115,8 @@ fn keeps_signal(signal: c_int, handler: Option<sighandler_t>) -> bool {
     true
 }
 
-unsafe fn set_action(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
+/// The C library's own `sigaction`, with its contract.
+pub unsafe fn set_action(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
     // SAFETY: the type and contract of `sigaction`.
     unsafe { SIGACTION.get::<SetAction>().map_or_else(unsupported, |set| set(signal, new, old)) }
 }
@@ -137,11 +141,15 @@ unsafe extern "C" fn sigaction(
     new: *const libc::sigaction,
     old: *mut libc::sigaction,
 ) -> c_int {
-    let shown = shown_action();
+    let mut shown = shown_action();
     // SAFETY: each pointer is null or valid.
     unsafe {
-        if !keeps_signal(signal, new.as_ref().map(|new| new.sa_sigaction)) {
-            return set_action(signal, new, old);
+        if signal == libc::SIGTRAP && traps::is_ours() {
+            shown = traps::show(new.as_ref());
+        } else if !keeps_signal(signal, new.as_ref().map(|new| new.sa_sigaction)) {
+            let new =
+                new.as_ref().map(|new| libc::sigaction { sa_mask: traps::left_open(new.sa_mask), ..*new });
+            return set_action(signal, new.as_ref().map_or(null(), std::ptr::from_ref), old);
         }
         old.as_mut().into_iter().for_each(|old| *old = shown);
     }
@@ -150,7 +158,9 @@ unsafe extern "C" fn sigaction(
 
 fn set_handler(function: &Hidden, signal: c_int, handler: sighandler_t) -> sighandler_t {
     let shown = SHOWN_HANDLER.load(Relaxed);
-    if keeps_signal(signal, Some(handler)) {
+    if signal == libc::SIGTRAP && traps::is_ours() {
+        return traps::show(Some(&libc::sigaction { sa_sigaction: handler, ..shown_action() })).sa_sigaction;
+    } else if keeps_signal(signal, Some(handler)) {
         return shown;
     }
     // SAFETY: both callers' functions have this type, and the arguments are the program's own.
@@ -211,9 +221,14 @@ pub unsafe fn mask_all_but_ours(
     unsafe {
         let Some(set) = function else { return unsupported() };
         let changed = if how == libc::SIG_UNBLOCK { None } else { without_ours(new) };
+        let changed =
+            changed.or_else(|| new.as_ref().copied().filter(|_| traps::is_ours())).map(traps::left_open);
         let outcome = set(how, changed.as_ref().map_or(new, std::ptr::from_ref), old);
         if let Some(old) = old.as_mut().filter(|old| outcome == 0 && is_ours() && is_sweep(old)) {
             libc::sigaddset(old, SIGNAL);
+        }
+        if let Some(old) = old.as_mut().filter(|old| outcome == 0 && traps::is_ours() && is_sweep(old)) {
+            libc::sigaddset(old, libc::SIGTRAP);
         }
         outcome
     }

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use wavetap_stack::{Loader, Memory, Module, PAGE_BYTES};
 use wavetap_wire::Header;
 
-use super::memory::{Checked, KnownStack};
-use crate::link;
+use super::memory::own_memory;
 use crate::os::Hidden;
+use crate::{link, probes};
 
 static UNLOADS: AtomicU64 = AtomicU64::new(0);
 static UNLOADING: AtomicU32 = AtomicU32::new(0);
@@ -21,20 +21,27 @@ unsafe extern "C" {
 pub fn loader() -> Loader {
     // SAFETY: it only reads what the kernel passed, and this entry is always there.
     let headers = unsafe { libc::getauxval(libc::AT_PHDR) };
-    Loader { list: &raw const _r_debug as u64, program: headers & !(PAGE_BYTES - 1) }
+    Loader {
+        list: &raw const _r_debug as u64,
+        program: headers & !(PAGE_BYTES - 1),
+        patched: probes::list_address(),
+    }
 }
 
 pub fn describe_loader(header: &Header) {
-    let Loader { list, program } = loader();
-    header.loader.iter().zip([list, program]).for_each(|(place, address)| place.store(address, Relaxed));
+    let Loader { list, program, patched } = loader();
+    header
+        .loader
+        .iter()
+        .zip([list, program, patched])
+        .for_each(|(place, address)| place.store(address, Relaxed));
 }
 
 /// Whether a loaded library has this file name or soname.
 pub fn is_loaded(name: &str) -> bool {
     let mut room = [0; super::PATH_BYTES];
-    let stack = KnownStack::from(room.as_ptr() as u64);
-    let memory = &mut Checked::new(stack);
-    loader().modules(&mut Checked::new(stack)).any(|module| {
+    let memory = &mut own_memory();
+    loader().modules(&mut own_memory()).any(|module| {
         let soname = module.with_segments(memory).and_then(|module| module.soname(memory));
         soname.into_iter().chain([module.path]).any(|text| {
             let length = memory.text(text, &mut room);

@@ -73,6 +73,11 @@ impl Memory for Checked {
     }
 }
 
+/// For reads outside a walk.
+pub fn own_memory() -> impl Memory {
+    Checked::new(KnownStack { low: 0, high: 0, has_ended: true })
+}
+
 /// The kernel reads the mask before it looks at the rest, and no sandbox forbids this call.
 pub fn is_readable(address: u64) -> bool {
     let outcome: i64;

@@ -16,17 +16,17 @@ use wavetap_stack::{Frame, MAX_FRAMES, PAGE_BYTES, Registers, Walk, Walker};
 use wavetap_wire::record::{CallClass, Head, Kind, Sample, words_of};
 use wavetap_wire::{Kinds, Trouble};
 
-pub use self::loader::{describe_loader, is_loaded, note_unload};
-pub use self::memory::is_readable;
+pub use self::loader::{copy_path, describe_loader, is_loaded, loader, note_unload};
 use self::memory::{Checked, KnownStack};
+pub use self::memory::{is_readable, own_memory};
 use crate::attach::pool;
 use crate::os::as_function;
 use crate::writer::Writer;
-use crate::{link, sampling};
+use crate::{link, sampling, thread};
 
 const TOLD_MODULES: usize = 64;
 const TOLD_CODES: usize = 1 << 11;
-const PATH_BYTES: usize = 4096;
+pub const PATH_BYTES: usize = 4096;
 /// Under `ulimit -v`, they take at most one part in this many.
 const ADDRESS_SPACE_SHARE: usize = 64;
 
@@ -203,7 +203,7 @@ fn own_state(python: &Python) -> Option<u64> {
     unsafe {
         let is_initialized = as_function::<unsafe extern "C" fn() -> c_int>(python.is_initialized as _)?;
         let own_state = as_function::<unsafe extern "C" fn() -> u64>(python.own_state as _)?;
-        (is_initialized() != 0).then(|| own_state()).filter(|state| *state != 0)
+        thread::muted(|| (is_initialized() != 0).then(|| own_state())).filter(|state| *state != 0)
     }
 }
 

@@ -324,7 +324,7 @@ impl Decoder {
         let (kind, text) = match notice {
             Notice::GpuTracing => (NoteKind::GpuBackend, text),
             Notice::Remark => (NoteKind::Remark, text),
-            Notice::GpuWarning => (NoteKind::Warning, text),
+            Notice::GpuWarning | Notice::Warning => (NoteKind::Warning, text),
             Notice::GpuUnavailable => (NoteKind::GpuUnavailable, text),
             Notice::GpuHandedOver => {
                 let (pid, when) = (self.pid, units::duration(time.since(sink.started)));

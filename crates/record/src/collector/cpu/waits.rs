@@ -79,8 +79,8 @@ impl Outside {
             walker.forget();
             told.clear();
         }
-        let [list, program] = header.loader.each_ref().map(|address| address.load(Relaxed));
-        let (loader, memory) = (Loader { list, program }, &mut Remote::new(tid));
+        let [list, program, patched] = header.loader.each_ref().map(|address| address.load(Relaxed));
+        let (loader, memory) = (Loader { list, program, patched }, &mut Remote::new(tid));
         let python_frames = |memory: &mut Remote, python: &Python, out: &mut [u64]| {
             let state = python.state_of(memory, own_tid);
             python.frames(memory, state, out)
