@@ -15,6 +15,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 use rustix::net::SendFlags;
+use wavetap_wire::probes::BOOTING;
 use wavetap_wire::{FAREWELL, LAUNCHER_LINK, SESSION_VARIABLE};
 
 use crate::os::{self, KeepErrno, own_pid};
@@ -63,6 +64,7 @@ fn ask(wavetap: &Path, command: &str) -> io::Result<Vec<u8>> {
     let mut parent = Command::new(wavetap)
         .arg(command)
         .env_remove("LD_PRELOAD")
+        .envs(BOOTING.split_once('='))
         .stdin(Stdio::null())
         .stdout(OwnedFd::from(theirs))
         .spawn()?;

@@ -209,22 +209,27 @@ impl<'a> Module<'a> {
         }
     }
 
-    /// Gives `found` every value in the data that may be an address.
+    /// Gives `found` every address that the loader puts into the data.
     pub(crate) fn pointers(&self, mut found: impl FnMut(u64)) {
-        let word = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes);
         for (relocation, symbol, _) in self.relocations() {
             found(symbol.wrapping_add_signed(relocation.r_addend.get(LE)));
         }
-        for section in self.sections.iter() {
-            let packed = section.relr(LE, self.bytes).ok().flatten().into_iter().flatten();
-            packed.filter_map(|place| self.at(place).first_chunk()).map(word).for_each(&mut found);
+        let packed = self.sections.iter().filter_map(|section| section.relr(LE, self.bytes).ok()?).flatten();
+        packed
+            .filter_map(|place| self.at(place).first_chunk())
+            .map(|word| u64::from_le_bytes(*word))
+            .for_each(found);
+    }
+
+    /// Gives `found` every word of the data, if addresses need no relocation.
+    pub(crate) fn possible_pointers(&self, mut found: impl FnMut(u64)) {
+        for section in self.sections.iter().filter(|_| self.is_fixed()) {
             let flags = section.sh_flags(LE) as u32 & (elf::SHF_ALLOC | elf::SHF_EXECINSTR);
-            let is_data = flags == elf::SHF_ALLOC && section.sh_type(LE) == elf::SHT_PROGBITS;
-            if self.is_fixed() && is_data {
+            if flags == elf::SHF_ALLOC && section.sh_type(LE) == elf::SHT_PROGBITS {
                 let skipped = section.sh_addr(LE).wrapping_neg() as usize % 8;
                 let data =
                     section.data(LE, self.bytes).unwrap_or_default().get(skipped..).unwrap_or_default();
-                data.as_chunks().0.iter().map(word).for_each(&mut found);
+                data.as_chunks().0.iter().for_each(|word| found(u64::from_le_bytes(*word)));
             }
         }
     }

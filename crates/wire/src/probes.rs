@@ -12,6 +12,8 @@ use bytemuck::{Pod, Zeroable};
 pub const SOCKET_SUFFIX: &str = "p";
 /// In the dynamic section of a file that was rewritten.
 pub const REWRITTEN_TAG: u64 = 0x6077_7470;
+/// In the environment of what a rewritten file starts to get itself recorded. Such files rely on it.
+pub const BOOTING: &str = "WAVETAP_BOOTING=1";
 /// Of all modules of one recording. A record has 24 bits for the number.
 pub const MAX_REGIONS: u32 = 1 << 24;
 /// In a chunk's thread id: the records are from a signal handler that interrupted a probe.

@@ -9,10 +9,10 @@
 //! an island made by moving more; moving the short branches that need the door; and last moving a call.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 
+use super::islands;
 use crate::Function;
 use crate::survey::{Code, Instruction, mark};
 
@@ -29,11 +29,14 @@ pub enum Door {
     Trap,
 }
 
+#[derive(Default)]
 pub struct Moves {
     pub moved: BTreeSet<usize>,
     pub doors: BTreeMap<usize, Door>,
     /// Long branches that stay, and lead to a trampoline.
     pub redirected: Vec<usize>,
+    /// The traps that an island would turn into hops.
+    pub lack_islands: Vec<usize>,
 }
 
 pub struct Solver<'a> {
@@ -91,7 +94,9 @@ impl<'a> Solver<'a> {
                 };
                 let redirected =
                     self.branches.iter().filter(is_redirected).map(|[_, source]| *source).collect();
-                return Moves { moved: self.moved, doors, redirected };
+                let traps = doors.iter().filter(|(_, door)| **door == Door::Trap).map(|(place, _)| *place);
+                let lack_islands = traps.filter(|place| self.room(*place).0 >= HOP_BYTES).collect();
+                return Moves { moved: self.moved, doors, redirected, lack_islands };
             }
             self.moved.extend(more.into_iter().flatten());
             round += 1;
@@ -199,52 +204,24 @@ impl<'a> Solver<'a> {
             (is_free && more.iter().all(|other| self.can_move(*other))).then_some(more)
         };
         let is_call = |place: &usize| self.at(*place).is_call();
-        ((room >= HOP_BYTES).then(|| self.make_island(door)).flatten())
-            .or_else(|| without_door(door))
-            .or_else(|| without_door(next.filter(|next| !is_call(next))?))
-            .or_else(|| without_door(next?))
-    }
-
-    /// Where the island of a hop at `door` may begin.
-    fn reach(&self, door: usize) -> Range<u32> {
-        let from = self.at(door).address + HOP_BYTES;
-        from.saturating_sub(128)..from + 128
-    }
-
-    fn places_near(&self, door: usize) -> Range<usize> {
-        let reach = self.reach(door);
-        let first =
-            (0..door).rev().take_while(|place| self.at(*place).end() > reach.start).last().unwrap_or(door);
-        let later =
-            self.code.instructions[door..].iter().take_while(|next| next.address < reach.end + JUMP_BYTES);
-        first..door + later.count()
+        ((room >= HOP_BYTES)
+            .then(|| islands::run_near(self.code, door, |place| self.is_plain(place)))
+            .flatten())
+        .map(Vec::from_iter)
+        .or_else(|| without_door(door))
+        .or_else(|| without_door(next.filter(|next| !is_call(next))?))
+        .or_else(|| without_door(next?))
     }
 
     fn take_island(&self, door: usize, used: &mut BTreeSet<u32>) -> Option<u32> {
-        let vacated = self.moved.range(self.places_near(door)).map(|place| self.at(*place));
+        let vacated = self.moved.range(islands::places_near(self.code, door)).map(|place| self.at(*place));
         let vacated: Vec<_> = vacated.map(|instruction| instruction.address..instruction.end()).collect();
         let is_free = |byte: u32| {
             (self.spare.contains(byte as usize) || vacated.iter().any(|range| range.contains(&byte)))
                 && !used.contains(&byte)
         };
-        let island = self.reach(door).find(|start| (*start..start + JUMP_BYTES).all(is_free))?;
+        let island = islands::reach(self.at(door)).find(|start| (*start..start + JUMP_BYTES).all(is_free))?;
         used.extend(island..island + JUMP_BYTES);
         Some(island)
-    }
-
-    /// A straight run nearby that is long enough for its own door and an island.
-    fn make_island(&self, door: usize) -> Option<Vec<usize>> {
-        let (reach, near) = (self.reach(door), self.places_near(door));
-        near.clone().filter(|first| reach.contains(&(self.at(*first).address + JUMP_BYTES))).find_map(
-            |first| {
-                let goes_on = |place: &usize| {
-                    self.is_plain(*place)
-                        && (*place == first || !self.at(*place).has(mark::PINNED | mark::TARGET))
-                };
-                let is_enough =
-                    |last: &usize| self.at(*last).end() - self.at(first).address >= 2 * JUMP_BYTES;
-                Some((first..=(first..near.end).take_while(goes_on).find(is_enough)?).collect())
-            },
-        )
     }
 }

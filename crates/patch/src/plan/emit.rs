@@ -48,7 +48,7 @@ impl<'a> Emitter<'a> {
         self.labels.clear();
         for &place in &moves.moved {
             let instruction = code.instructions[place];
-            if place == probed.entry {
+            if Some(place) == probed.entry {
                 called = self.here();
                 self.probes(probed, place, When::Called, instruction.address);
             }
@@ -58,7 +58,7 @@ impl<'a> Emitter<'a> {
             if instruction.falls_through() && !instruction.is_call() {
                 self.probes(probed, place, When::FallingThrough, instruction.end());
                 let goes_on = moves.moved.contains(&(place + 1))
-                    && place + 1 != probed.entry
+                    && Some(place + 1) != probed.entry
                     && code.instructions[place + 1].address == instruction.end();
                 if !goes_on {
                     self.put(instruction.end(), 0, &[JMP]);
@@ -77,7 +77,7 @@ impl<'a> Emitter<'a> {
         let (code, moves, first_edit) = (&self.survey.code, &probed.moves, self.patches.edits.len());
         for &place in &moves.moved {
             let address = code.instructions[place].address;
-            let offset = if place == probed.entry { called } else { self.labels[&place] };
+            let offset = if Some(place) == probed.entry { called } else { self.labels[&place] };
             match moves.doors.get(&place) {
                 None => self.patches.detours.push(Detour { address, offset }),
                 Some(Door::Jump) => self.edit(address, &[JMP], Some(offset)),

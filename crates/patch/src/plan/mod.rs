@@ -2,6 +2,7 @@
 
 mod doors;
 mod emit;
+mod islands;
 mod sites;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use wavetap_wire::probes::{Detour, Edit, Image, Layout, PAGE, Row, Step};
 use self::doors::{Door, HOP_BYTES, JUMP_BYTES, Moves, Solver};
 use self::emit::Emitter;
 use self::sites::{Action, Site, When};
-use crate::survey::{Instruction, mark};
+use crate::survey::{Flow, Instruction, mark};
 use crate::{Obstacle, Survey};
 
 /// What is wanted of one function.
@@ -53,9 +54,19 @@ enum Probe {
     Count(u32),
 }
 
+/// What a function may use to find room.
+#[derive(Clone, Copy, PartialEq)]
+enum Effort {
+    Neighbours,
+    OwnCode,
+    /// Also other functions' code, leaving out loops and blocks, and traps.
+    All,
+}
+
 struct Probed {
     function: usize,
-    entry: usize,
+    /// None for instructions that only make room.
+    entry: Option<usize>,
     moves: Moves,
     /// Sorted.
     probes: Vec<((usize, When), Probe)>,
@@ -114,6 +125,8 @@ pub struct Plan<'a> {
     probed: Vec<Probed>,
     /// Padding, and what moved instructions have left, by address.
     spare: FixedBitSet,
+    /// The places of the instructions that may move to make room for another function.
+    lendable: FixedBitSet,
 }
 
 impl<'a> Plan<'a> {
@@ -125,11 +138,25 @@ impl<'a> Plan<'a> {
             spare.insert_range(padding.address as usize..padding.end() as usize);
         }
         let (regions, counters, skipped, probed) = Default::default();
-        let mut plan = Plan { survey, regions, counters, skipped, probed, spare };
+        let mut lendable = FixedBitSet::with_capacity(all.len());
+        for function in survey.functions().iter().filter(|function| function.obstacle.is_none()) {
+            let is_plain = |one: Instruction| {
+                one.flow == Flow::Next && one.has(mark::REACHED) && !one.has(mark::ANCHORED)
+            };
+            lendable.extend(function.places(&survey.code).skip(1).filter(|place| is_plain(all[*place])));
+        }
+        let mut plan = Plan { survey, regions, counters, skipped, probed, spare, lendable };
         // The easy ones go first, so that no island takes their padding, and islands can use what they leave.
-        let hard: Vec<_> = wishes.iter().filter(|wish| plan.add(wish, false).is_err()).collect();
-        plan.skipped =
-            hard.into_iter().filter_map(|wish| Some((wish.function, plan.add(wish, true).err()?))).collect();
+        let mut left = wishes.to_vec();
+        for effort in [Effort::Neighbours, Effort::OwnCode] {
+            left.retain(|wish| plan.add(wish, effort).is_err());
+        }
+        let places = left.iter().flat_map(|wish| survey.functions()[wish.function].places(&survey.code));
+        places.for_each(|place| plan.lendable.remove(place));
+        plan.skipped = left
+            .iter()
+            .filter_map(|wish| Some((wish.function, plan.add(wish, Effort::All).err()?)))
+            .collect();
         plan
     }
 
@@ -156,7 +183,7 @@ impl<'a> Plan<'a> {
         patches
     }
 
-    fn add(&mut self, wish: &Wish, tries_hard: bool) -> Result<(), Obstacle> {
+    fn add(&mut self, wish: &Wish, effort: Effort) -> Result<(), Obstacle> {
         let (code, function) = (&self.survey.code, &self.survey.functions()[wish.function]);
         function.obstacle.map_or(Ok(()), Err)?;
         let entry = sites::entry(self.survey, function).ok_or(Obstacle::Immovable)?;
@@ -166,27 +193,42 @@ impl<'a> Plan<'a> {
             return Err(Obstacle::Immovable);
         }
         loop {
-            let moves =
-                Solver::new(code, function, entry, places(&sites).into_iter(), &self.spare).solve(tries_hard);
+            let moves = Solver::new(code, function, entry, places(&sites).into_iter(), &self.spare)
+                .solve(effort != Effort::Neighbours);
             let is_trap = |place: &usize| moves.doors.get(place) == Some(&Door::Trap);
             let loop_may_trap = |place: &usize| {
                 wish.loop_traps && sites.iter().any(|site| site.place == *place && site.of_loop().is_some())
             };
             let mut traps = moves.doors.keys().filter(|place| is_trap(place) && !loop_may_trap(place));
-            if traps.next().is_none() {
-                self.keep(wish.function, entry, sites, moves);
-                return Ok(());
-            } else if !tries_hard {
-                return Err(Obstacle::NeedsTrap);
-            } else if !give_up_some(&mut sites, is_trap, wish) {
+            if traps.next().is_some() {
+                (effort == Effort::All).then_some(()).ok_or(Obstacle::NeedsTrap)?;
+                if moves.lack_islands.iter().any(|door| self.borrow_island(*door))
+                    || give_up_some(&mut sites, is_trap, wish)
+                {
+                    continue;
+                }
                 wish.traps.then_some(()).ok_or(Obstacle::NeedsTrap)?;
-                self.keep(wish.function, entry, sites, moves);
-                return Ok(());
             }
+            let probes = self.number(wish.function, sites);
+            self.keep(Probed { function: wish.function, entry: Some(entry), moves, probes });
+            return Ok(());
         }
     }
 
-    fn keep(&mut self, function: usize, entry: usize, mut sites: Vec<Site>, moves: Moves) {
+    /// Moves a few instructions of another function, only for the bytes that they leave.
+    fn borrow_island(&mut self, door: usize) -> bool {
+        let Some(run) = islands::run_near(&self.survey.code, door, |place| self.lendable.contains(place))
+        else {
+            return false;
+        };
+        let moves =
+            Moves { doors: [(run.start, Door::Jump)].into(), moved: run.collect(), ..Moves::default() };
+        // With no branch among them, it does not matter whose they are.
+        self.keep(Probed { function: 0, entry: None, moves, probes: Vec::new() });
+        true
+    }
+
+    fn number(&mut self, function: usize, mut sites: Vec<Site>) -> Vec<((usize, When), Probe)> {
         let mut regions = BTreeMap::new();
         sites.sort_by_key(|site| site.action != Action::Count(None));
         let mut number = |site: Site| match site.action {
@@ -205,9 +247,12 @@ impl<'a> Plan<'a> {
         let mut probes: Vec<_> =
             sites.into_iter().map(|site| ((site.place, site.when), number(site))).collect();
         probes.sort_by_key(|(site, _)| *site);
-        let probed = Probed { function, entry, moves, probes };
+        probes
+    }
 
+    fn keep(&mut self, probed: Probed) {
         let all = &self.survey.code.instructions;
+        probed.moves.moved.iter().for_each(|place| self.lendable.remove(*place));
         // A function with a trap may stay unpatched, and then needs its bytes.
         for moved in probed.moves.moved.iter().map(|place| all[*place]).filter(|_| !probed.has_trap()) {
             self.spare.insert_range(moved.address as usize..moved.end() as usize);

@@ -46,6 +46,7 @@ impl Code {
         }
         code.follow_uses(module, &uses);
         module.pointers(|address| _ = code.mark(address, mark::PINNED | mark::LABEL));
+        module.possible_pointers(|address| _ = code.mark(address, mark::MENTIONED));
         code.crossings.sort_unstable();
         code.crossings.dedup();
         code.takers.sort_unstable_by_key(|[_, part]| *part);

@@ -13,6 +13,16 @@ pub fn follow(code: &mut Code, symbols: &[Symbol], function: &mut Function) {
     let framed_dispatch = has(|instruction| {
         instruction.flow == Flow::JumpIndirect && instruction.target == 0 && !instruction.has(mark::FRAMELESS)
     });
+    let entry_part = code.parts[function.parts[0]].instructions.clone();
+    for place in &places {
+        // Only a jump table of its own can lead to where a function has a frame. A cold part's parent is a guess.
+        let instruction = &mut code.instructions[*place];
+        if instruction.has(mark::MENTIONED)
+            && (dispatches || instruction.has(mark::FRAMELESS) || !entry_part.contains(place))
+        {
+            instruction.marks |= mark::PINNED | mark::LABEL;
+        }
+    }
     let has_labels = places[1..].iter().any(|place| code.instructions[*place].has(mark::LABEL));
 
     let takers = function.parts.iter().flat_map(|part| {
@@ -131,7 +141,7 @@ pub fn mark_padding(code: &mut Code, part: usize) {
         && code.parts[part].obstacle.is_none()
         && code.of_part(part).iter().all(Instruction::is_filler)
     {
-        let named = mark::TARGET | mark::LABEL | mark::ENTERED | mark::CALLED;
+        let named = mark::TARGET | mark::LABEL | mark::ENTERED | mark::CALLED | mark::MENTIONED;
         let unnamed = code.instructions[places].iter_mut().take_while(|filler| !filler.has(named));
         unnamed.for_each(|filler| filler.marks |= mark::DEAD);
     }

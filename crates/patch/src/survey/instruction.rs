@@ -36,6 +36,8 @@ pub mod mark {
     /// Padding that never runs.
     pub const DEAD: u16 = 1 << 9;
     pub const EXIT: u16 = 1 << 10;
+    /// A word of data holds its address, which may be chance.
+    pub const MENTIONED: u16 = 1 << 11;
 }
 
 #[derive(Clone, Copy, Debug)]
