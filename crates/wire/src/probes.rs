@@ -141,14 +141,16 @@ pub struct Image<'a> {
     pub islands: &'a [Row],
     /// The places that hold `int3`.
     pub traps: &'a [Detour],
+    /// The instructions that have moved and have no jump in their place, for a thread that is stopped at one.
+    pub detours: &'a [Detour],
     pub code: &'a [u8],
 }
 
 impl<'a> Image<'a> {
     pub fn to_bytes(&self) -> Vec<u8> {
         use bytemuck::cast_slice as bytes;
-        let Image { layout, edits, fixups, rows, islands, traps, code } = *self;
-        let lists = [bytes(edits), bytes(fixups), bytes(rows), bytes(islands), bytes(traps), code];
+        let Image { layout, edits, fixups, rows, islands, traps, detours, code } = *self;
+        let lists = [bytes(edits), bytes(fixups), bytes(rows), bytes(islands), bytes(traps), bytes(detours), code];
         let lengths = lists.map(|list| list.len() as u32);
         [bytemuck::bytes_of(&layout), bytes(&lengths)].into_iter().chain(lists).collect::<Vec<_>>().concat()
     }
@@ -161,7 +163,7 @@ impl<'a> Image<'a> {
 
         let rest = &mut { bytes };
         let layout = *take::<Layout>(rest, size_of::<Layout>() as u32)?.first()?;
-        let [edits, fixups, rows, islands, traps, code] = *take::<[u32; 6]>(rest, 24)?.first()?;
+        let [edits, fixups, rows, islands, traps, detours, code] = *take::<[u32; 7]>(rest, 28)?.first()?;
         Some(Image {
             layout,
             edits: take(rest, edits)?,
@@ -169,6 +171,7 @@ impl<'a> Image<'a> {
             rows: take(rest, rows)?,
             islands: take(rest, islands)?,
             traps: take(rest, traps)?,
+            detours: take(rest, detours)?,
             code: take(rest, code)?,
         })
     }

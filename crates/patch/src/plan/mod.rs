@@ -100,7 +100,6 @@ pub struct Patches {
     pub rows: Vec<Row>,
     pub islands: Vec<Row>,
     pub traps: Vec<Detour>,
-    /// For a thread that stands at an instruction that has moved, and has no door. Sorted.
     pub detours: Vec<Detour>,
     pub code: Vec<u8>,
 }
@@ -110,8 +109,8 @@ impl Patches {
     pub fn image(&self) -> Vec<u8> {
         let mut edits = [&self.edits[..], &self.late_edits].concat();
         edits.sort_unstable_by_key(|edit| edit.address);
-        let Patches { layout, fixups, rows, islands, traps, code, .. } = self;
-        Image { layout: *layout, edits: &edits, fixups, rows, islands, traps, code }.to_bytes()
+        let Patches { layout, fixups, rows, islands, traps, detours, code, .. } = self;
+        Image { layout: *layout, edits: &edits, fixups, rows, islands, traps, detours, code }.to_bytes()
     }
 }
 

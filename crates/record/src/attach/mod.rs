@@ -11,6 +11,7 @@ mod library;
 mod refusal;
 mod safe_point;
 mod seccomp;
+mod stop;
 mod stub;
 mod visit;
 
