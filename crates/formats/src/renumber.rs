@@ -138,6 +138,9 @@ impl Renumbering {
             Definition::Note(mut note) => {
                 map_some(&self.processes, &mut note.process).map(|()| catalog.notes.push(note))
             }
+            Definition::Coverage(part) => {
+                part.is_sound().then(|| catalog.coverage.push(part)).ok_or(UnknownId)
+            }
         }
     }
 

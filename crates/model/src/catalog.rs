@@ -18,6 +18,8 @@ pub struct Catalog {
     pub tracks: IdList<TrackId, Track>,
     pub losses: Vec<Loss>,
     pub notes: Vec<Note>,
+    /// In parts, for [`Coverage::join`].
+    pub coverage: Vec<Coverage>,
     /// A profile that belongs to it could not be read.
     pub lacks_input: bool,
 }

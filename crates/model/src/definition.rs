@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::id::*;
-use crate::{Function, Span, Timestamp, Track};
+use crate::{Coverage, Function, Span, Timestamp, Track};
 
 /// A run, process, thread or device may be defined again, and the later definition stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub enum Definition {
     Track(TrackId, Track),
     Loss(Loss),
     Note(Note),
+    /// A large module comes in several, which [`Coverage::into_parts`] makes.
+    Coverage(Coverage),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 //! they point to. A [`Definition`] enters the catalog before the first event that uses its id.
 
 mod catalog;
+mod coverage;
 mod cpu;
 mod definition;
 mod event;
@@ -14,6 +15,7 @@ mod tree;
 pub mod units;
 
 pub use catalog::{Catalog, UnknownId};
+pub use coverage::{Coverage, CoveredBlock, CoveredFunction};
 pub use cpu::*;
 pub use definition::*;
 pub use event::*;
