@@ -114,6 +114,17 @@ impl<'a> Module<'a> {
         self.header.e_type(LE) == elf::ET_EXEC
     }
 
+    /// About how many functions it has, going by the index of its unwind tables. Cold parts count too.
+    pub fn rough_function_count(&self) -> usize {
+        self.section(".eh_frame_hdr").map_or(0, |index| index.sh_size(LE).saturating_sub(12) as usize / 8)
+    }
+
+    /// The tables that hold its symbols' names, each ended by a NUL.
+    pub fn name_tables(&self) -> impl Iterator<Item = &'a [u8]> {
+        let tables = self.sections.iter().filter(|section| section.sh_type(LE) == elf::SHT_STRTAB);
+        tables.filter_map(|table| table.data(LE, self.bytes).ok())
+    }
+
     pub fn soname(&self) -> Option<&'a [u8]> {
         self.dynamic_texts(elf::DT_SONAME).next()
     }

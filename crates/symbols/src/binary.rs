@@ -1,6 +1,5 @@
 //! The functions and lines at an ELF file's addresses.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 use std::path::Path;
 
@@ -92,9 +91,7 @@ impl Binary {
         };
         let names =
             aliases.filter(holds).map(|Symbol { name: (file, bytes), .. }| &self.files[*file][bytes.clone()]);
-        names.max_by_key(|name| {
-            Reverse((name.iter().take_while(|byte| **byte == b'_').count(), name.len(), *name))
-        })
+        names.min_by_key(|name| preference(name))
     }
 
     /// Going by the unwind tables, which a stripped file still has.
@@ -130,9 +127,14 @@ fn functions(place: usize, file: &[u8]) -> Vec<Symbol> {
         .collect()
 }
 
+/// Of a function's aliases, the one with the least of this is shown.
+pub fn preference(symbol: &[u8]) -> (usize, usize, &[u8]) {
+    (symbol.iter().take_while(|byte| **byte == b'_').count(), symbol.len(), symbol)
+}
+
 /// Without a version, glibc's mark of an inner alias, or the ending of a part or copy that the compiler made,
 /// such as `.cold`.
-fn readable(symbol: &str) -> String {
+pub fn readable(symbol: &str) -> String {
     let symbol = symbol.split('@').next().unwrap_or(symbol).trim_start_matches("__GI_");
     let is_rust = symbol.starts_with("_R") || symbol.contains("17h");
     let mut name = match rustc_demangle::try_demangle(symbol).ok().filter(|_| is_rust) {

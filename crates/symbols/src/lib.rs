@@ -2,16 +2,20 @@
 
 mod binary;
 mod debug_file;
+mod declaration;
 mod demangle;
 mod hook_sites;
 mod outline;
 mod shorten;
+mod sources;
 mod truncate;
 
-pub use binary::{Binary, Site};
+pub use binary::{Binary, Site, preference, readable};
 pub use debug_file::Home;
+pub use declaration::{Declaration, Signature};
 pub use demangle::demangle;
 pub use hook_sites::HookSites;
 pub use outline::outline;
 pub use shorten::shorten;
+pub use sources::{DebugInfo, DebugSections, Sources};
 pub use truncate::truncate;

@@ -149,6 +149,11 @@ impl<'a> Survey<'a> {
         self.instructions(function).any(may_lead_back) && !self.loops(function).is_empty()
     }
 
+    /// Tail calls count.
+    pub fn makes_calls(&self, function: &Function) -> bool {
+        self.calls(function).next().is_some()
+    }
+
     /// Through a pointer other than the loader's.
     pub fn calls_indirectly(&self, function: &Function) -> bool {
         let is_indirect = |call: &Instruction| matches!(call.flow, Flow::CallIndirect | Flow::JumpIndirect);
