@@ -9,6 +9,7 @@ use crate::calls::CallTotals;
 use crate::coverage::KEPT_SPANS;
 use crate::cpu::{CpuTotals, Looks, Sites};
 use crate::device::{DeviceTime, Gap, LISTED_GAPS};
+use crate::functions::{FunctionTotals, distortion};
 use crate::kernels::KernelTotals;
 use crate::memory::MemoryTotals;
 use crate::moments::Moment;
@@ -29,6 +30,7 @@ pub struct Analyzer {
     memory: MemoryTotals,
     calls: CallTotals,
     ranges: RangeTotals,
+    functions: FunctionTotals,
     devices: IdList<DeviceId, DeviceTime>,
     stalls: Stalls,
     cpu: CpuTotals,
@@ -48,6 +50,7 @@ impl Analyzer {
         for event in events {
             self.latest = self.latest.max(event.span().end);
             match event {
+                Event::Function(call) => self.functions.add(call),
                 Event::Marker(marker) => {
                     self.by_process.entry(catalog.threads[marker.thread].process)[1] += 1;
                     self.ranges.add(marker, catalog);
@@ -131,6 +134,7 @@ impl Analyzer {
             schema: SCHEMA,
             recording: describe(catalog, self.latest, self.window),
             processes: processes.collect(),
+            coverage: CodeCoverage::of(&catalog.coverage),
             lost: caveats::losses(catalog),
             notes: caveats::notes(catalog),
             ..Report::default()
@@ -158,6 +162,9 @@ impl Analyzer {
         let is_approximate = self.kernels.finish(&sites, catalog, &mut report)
             | self.devices.values().iter().any(|device| device.backlog.approximate);
         let kernels_in_ranges = self.ranges.finish(catalog, &mut report);
+        self.functions.finish(self.cpu.launched(), catalog, &mut report);
+        let warnings = report.notes.partition_point(|note| note.kind.is_warning());
+        distortion::warning(&report).into_iter().for_each(|note| report.notes.insert(warnings, note));
         let remarks = caveats::remarks(&report, kernels_in_ranges, is_approximate);
         report.notes.extend(remarks.map(|text| Caveat { kind: NoteKind::Remark, text }));
         Draft { steps: StepSearch::new(&self.ranges, &report, warm, catalog), report, gaps, stalls, sites }

@@ -11,7 +11,7 @@ mod cpu;
 mod device;
 pub mod diff;
 mod findings;
-
+mod functions;
 mod kernels;
 mod memory;
 mod moments;

@@ -33,6 +33,8 @@ pub struct Moment {
     shares: HashMap<Activity, Share>,
     /// The time of the thread's own samples.
     stacks: HashMap<StackId, u64>,
+    /// The self time of its probed functions, which may be negative until their callers have come.
+    functions: HashMap<StackId, i64>,
     /// Of the whole process, and begun in the moment.
     pub launches: u64,
     pub kernels: u64,
@@ -45,6 +47,7 @@ impl Moment {
             thread,
             shares: HashMap::default(),
             stacks: HashMap::default(),
+            functions: HashMap::default(),
             launches: 0,
             kernels: 0,
         }
@@ -77,6 +80,16 @@ impl Moment {
                 Event::Cpu(Cpu { kind: CpuKind::Sample(sample), .. }) if thread == self.thread => {
                     let time = self.stacks.entry(sample.stack).or_default();
                     *time = time.saturating_add(sample.within(span, inside).map_or(0, |part| part.weight_ns));
+                    continue;
+                }
+                Event::Function(call) if thread == self.thread => {
+                    let time = inside.nanoseconds() as i64;
+                    for (stack, time) in
+                        [(call.stack, time)].into_iter().chain(call.caller.zip(time.checked_neg()))
+                    {
+                        let own = self.functions.entry(stack).or_default();
+                        *own = own.saturating_add(time);
+                    }
                     continue;
                 }
                 Event::Paging(paging) => Activity::Paging(paging.kind),
@@ -112,9 +125,13 @@ impl Moment {
         self.place(catalog, |_, time| time >= self.span.nanoseconds().div_ceil(2))
     }
 
-    /// Where its samples stand for at least `least_ns`, if anywhere.
+    /// Where its samples, or else its probed functions, stand for at least `least_ns`, if anywhere.
     pub fn sampled_place(&self, least_ns: u64, sites: &Sites, catalog: &Catalog) -> Place {
-        let times = self.stacks.iter().map(|(stack, time)| (sites.place(*stack, catalog), *time));
+        let probed = self.functions.iter().filter(|(_, time)| self.stacks.is_empty() && **time > 0);
+        let times = probed
+            .map(|(stack, time)| (stack, *time as u64))
+            .chain(self.stacks.iter().map(|(stack, time)| (stack, *time)));
+        let times = times.map(|(stack, time)| (sites.place(*stack, catalog), time));
         Place::heaviest_with_time(times).filter(|(_, time)| *time >= least_ns).unwrap_or_default().0
     }
 

@@ -9,6 +9,7 @@ use wavetap_model::*;
 use wavetap_symbols::{demangle, shorten};
 
 use crate::WorkClass;
+use crate::cpu::short_form;
 use crate::kernels::class_of;
 
 const KEPT_SLICES: usize = 60_000;
@@ -45,6 +46,7 @@ pub enum Kind {
     Compute,
     Communication,
     Copies,
+    Functions,
     Ranges,
     Operators,
     Calls,
@@ -61,6 +63,7 @@ enum Owner {
 enum Label {
     Kernel(NameId),
     Plain(NameId),
+    Function(FunctionId),
     Fixed(&'static str),
 }
 
@@ -105,6 +108,11 @@ impl TimelineBuilder {
                 });
                 ((*kind)?, Label::Plain(*name))
             }
+            Event::Function(call) if call.depth as usize >= MAX_DEPTH => {
+                self.hidden += 1;
+                return None;
+            }
+            Event::Function(call) => (Kind::Functions, Label::Function(catalog.stacks[call.stack].function)),
             Event::Copy(copy) => (Kind::Copies, Label::Fixed(copy.direction.label())),
             Event::Fill(_) => (Kind::Copies, Label::Fixed("memset")),
             Event::Call(Call {
@@ -190,6 +198,7 @@ impl TimelineBuilder {
                 names.push(match label {
                     Label::Kernel(name) => units::abridged(&shorten(&demangle(catalog.name(name))), 120),
                     Label::Plain(name) => units::abridged(catalog.name(name), 120),
+                    Label::Function(id) => units::abridged(&short_form(&catalog.functions[id].name), 120),
                     Label::Fixed(text) => text.replace('_', " "),
                 });
                 names.len() as u64 - 1

@@ -29,15 +29,24 @@ impl NextStep {
     }
 }
 
+/// Coverage alone was asked for, so that is the answer.
+fn is_about_coverage(report: &Report) -> bool {
+    report.coverage.totals.functions.all > 0 && report.functions.count == 0
+}
+
 pub fn headline(report: &Report) -> String {
     let busy = report.main_device().filter(|_| report.recording.has_true_gaps).map(|device| {
         let name = if report.devices.len() == 1 { "The GPU".into() } else { format!("GPU {}", device.index) };
         let after = if device.startup_ns > 0 { " after start-up" } else { "" };
         format!("{name} is busy {} of the time{after}", percent(device.busy_ns, device.steady_ns()))
     });
+    if is_about_coverage(report) {
+        return format!("The run covered {}.", report.coverage.totals);
+    }
     let longest_range = report.ranges().next().map(|range| (&range.name, range.timing.total_ns));
     let longest_call = report.api.by_name.first().map(|call| (&call.name, call.timing.total_ns));
-    match (report.findings.first(), busy, longest_range.or(longest_call)) {
+    let hottest = report.functions.hottest().map(|(function, traced)| (&traced.short_name, function.self_ns));
+    match (report.findings.first(), busy, hottest.or(longest_range).or(longest_call)) {
         (Some(found), Some(busy), _) => format!(
             "{busy}, and the most time at stake, {}, is in {}.",
             duration(found.saving_ns),
@@ -60,10 +69,21 @@ pub fn headline(report: &Report) -> String {
 
 pub fn next_step(report: &Report) -> NextStep {
     let is_empty = report.devices.is_empty()
-        && report.api.count + report.markers.count + report.operators.count + report.samples.count == 0;
+        && report.functions.count
+            + report.api.count
+            + report.markers.count
+            + report.operators.count
+            + report.samples.count
+            == 0;
     match report.findings.first() {
+        _ if is_about_coverage(report) => {
+            NextStep::new("convert", "-f coverage,lcov", "each function and line")
+        }
         Some(found) => found.next.clone(),
         None if is_empty => NextStep { command: "wavetap check".into(), shows: "what can be recorded here" },
+        None if report.devices.is_empty() && !report.functions.tree.is_empty() => {
+            NextStep::new("analyze", "--functions", "the call tree")
+        }
         None => NextStep::timeline(),
     }
 }

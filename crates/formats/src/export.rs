@@ -51,6 +51,9 @@ impl Export {
 
     pub fn write(&mut self, catalog: &Catalog, events: &[Event]) -> Result<()> {
         let Routing::ByProcess(route) = &self.routing else { return self.open[0].write(catalog, events) };
+        if self.is_of_coverage() {
+            return Ok(());
+        }
         for events in events.chunk_by(|one, next| catalog.process_of(one) == catalog.process_of(next)) {
             let process = catalog.process_of(&events[0]);
             let (number, destination) = self.of_process.entry(process).get_or_insert_with(|| {
@@ -77,8 +80,18 @@ impl Export {
         Ok(())
     }
 
+    /// That needs no events and is of all processes, so it goes under the name of the first.
+    fn is_of_coverage(&self) -> bool {
+        matches!(self.format, Format::Lcov | Format::Coverage)
+    }
+
     /// Gives the files their names. True if the recording must be read again, for more files.
     pub fn finish_pass(&mut self, catalog: &Catalog) -> Result<bool> {
+        if let (true, Routing::ByProcess(route), Some(first)) =
+            (self.is_of_coverage(), &self.routing, catalog.processes.values().first())
+        {
+            self.open.push(Output::create(self.format, &self.style, route(first), Members::All, catalog)?);
+        }
         self.first_open += MAX_OPEN;
         self.open.drain(..).try_for_each(|output| output.finish(catalog, &mut self.written))?;
         Ok(self.first_open < self.numbers.len())

@@ -5,6 +5,7 @@ mod ahead;
 mod amd;
 mod call_trees;
 mod config;
+mod coverage;
 mod csv;
 mod error;
 mod export;

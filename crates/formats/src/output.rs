@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use wavetap_model::{Catalog, Event, ProcessId};
 
 use crate::{
-    Error, Result, Scratch, Style, SystemsNames, Written, amd, call_trees, config, csv, folded, json, otf2,
-    perfetto, rocpd, summary,
+    Error, Result, Scratch, Style, SystemsNames, Written, amd, call_trees, config, coverage, csv, folded,
+    json, otf2, perfetto, rocpd, summary,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +21,9 @@ pub enum Format {
     Json,
     Otf2,
     Folded,
+    Lcov,
+    /// A table of the functions that ran and did not.
+    Coverage,
     /// rocprof-sys's tables.
     CallTrees,
     /// rocprofv3's tables of totals.
@@ -59,6 +62,12 @@ impl Destination {
             Some(rocpd::ENDING | perfetto::ENDING | otf2::ANCHOR | folded::ENDING) => true,
             Some(ending) if call_trees::has_ending(ending) => {
                 starts_with(&self.file(ending), call_trees::START)
+            }
+            Some(coverage::LCOV_ENDING) => {
+                starts_with(&self.file(coverage::LCOV_ENDING), coverage::LCOV_START)
+            }
+            Some(coverage::TEXT_ENDING) => {
+                starts_with(&self.file(coverage::TEXT_ENDING), coverage::TEXT_START)
             }
             Some(otf2::DEFINITIONS | otf2::FOLDER) => self.file(otf2::ANCHOR).exists(),
             Some(ending @ (json::ENDING | config::ENDING)) => starts_with(&self.file(ending), json::ROOT_KEY),
@@ -148,6 +157,8 @@ impl Output {
             Format::Json => json::ENDING,
             Format::Otf2 => otf2::ANCHOR,
             Format::Folded => folded::ENDING,
+            Format::Lcov => coverage::LCOV_ENDING,
+            Format::Coverage => coverage::TEXT_ENDING,
             Format::CallTrees => "*_clock.txt",
             Format::Config => config::ENDING,
             Format::Summary => style.summary.file.as_deref().unwrap_or("summary"),
@@ -163,6 +174,8 @@ impl Output {
                 Format::Json => Box::new(json::Document::create(place, style)?),
                 Format::Otf2 => Box::new(otf2::Archive::create(place, style)?),
                 Format::Folded => Box::new(folded::Stacks::new(place)),
+                Format::Lcov => Box::new(coverage::Lcov(place)),
+                Format::Coverage => Box::new(coverage::Listing(place)),
                 Format::CallTrees => Box::new(call_trees::Trees::new(place, style)),
                 Format::Summary => Box::new(summary::Summary::new(place, style)),
                 Format::Config => Box::new(config::Config(place, style.clone())),

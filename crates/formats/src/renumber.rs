@@ -147,6 +147,11 @@ impl Renumbering {
     #[inline]
     pub fn event(&self, event: &mut Event) -> Result<()> {
         match event {
+            Event::Function(call) => {
+                map(&self.threads, &mut call.thread)?;
+                map(&self.stacks, &mut call.stack)?;
+                map_some(&self.stacks, &mut call.caller)
+            }
             Event::Marker(marker) => {
                 marker.id.iter_mut().for_each(|id| self.call(id));
                 map(&self.threads, &mut marker.thread)?;

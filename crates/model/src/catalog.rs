@@ -74,6 +74,11 @@ impl Catalog {
         })
     }
 
+    /// That of the stack's innermost frame.
+    pub fn function_of(&self, stack: StackId) -> &Function {
+        &self.functions[self.stacks[stack].function]
+    }
+
     /// The stack's frame and those of its callers, innermost first.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = (&Function, u32)> {
         std::iter::successors(Some(&self.stacks[stack]), |stack| {

@@ -2,9 +2,13 @@
 //!
 //! Journals store these as JSON, so a field may be added with a default but never renamed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::fmt;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+
+use crate::units;
 
 /// All of a module or a part of it, in one process or several.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +43,63 @@ pub struct CoveredBlock {
     pub lines: Vec<(u32, u32)>,
 }
 
+/// How many of some things ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Covered {
+    pub covered: u64,
+    pub all: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct CoverageTotals {
+    pub functions: Covered,
+    pub blocks: Covered,
+    pub lines: Covered,
+}
+
+impl Covered {
+    /// From how often each ran.
+    pub fn of(counts: impl IntoIterator<Item = u64>) -> Covered {
+        counts.into_iter().fold(Covered::default(), |Covered { covered, all }, count| Covered {
+            covered: covered + u64::from(count > 0),
+            all: all + 1,
+        })
+    }
+}
+
+impl CoverageTotals {
+    /// A line that has code in several modules counts once.
+    pub fn of(modules: &[Coverage]) -> CoverageTotals {
+        let functions = || modules.iter().flat_map(|module| &module.functions);
+        let mut lines = HashMap::<_, u64>::default();
+        for (place, count) in modules.iter().flat_map(Coverage::lines) {
+            *lines.entry(place).or_default() |= count;
+        }
+        CoverageTotals {
+            functions: Covered::of(functions().map(|function| function.has_run().into())),
+            blocks: Covered::of(functions().flat_map(|function| &function.blocks).map(|block| block.count)),
+            lines: Covered::of(lines.into_values()),
+        }
+    }
+}
+
+/// Such as `2 of 3 functions (67%), 3 of 5 blocks (60%)`.
+impl fmt::Display for CoverageTotals {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let kinds = [(self.functions, "function"), (self.blocks, "block"), (self.lines, "line")];
+        let parts =
+            kinds.into_iter().filter(|(part, _)| part.all > 0).map(|(Covered { covered, all }, noun)| {
+                format!(
+                    "{} of {} ({})",
+                    units::count(covered),
+                    units::counted(all, noun),
+                    units::percent(covered, all)
+                )
+            });
+        out.write_str(&Vec::from_iter(parts).join(", "))
+    }
+}
+
 impl Coverage {
     /// A part has about this many functions, blocks and lines.
     const PART_ITEMS: usize = 20_000;
@@ -54,7 +115,7 @@ impl Coverage {
     /// Parts that are each small enough for a definition. It must be sound.
     pub fn into_parts(self) -> Vec<Coverage> {
         let Coverage { module, files, functions } = self;
-        let (mut parts, mut numbers, mut items) = (Vec::<Coverage>::new(), HashMap::new(), usize::MAX);
+        let (mut parts, mut numbers, mut items) = (Vec::<Coverage>::new(), HashMap::default(), usize::MAX);
         for mut function in functions {
             if items >= Coverage::PART_ITEMS {
                 parts.push(Coverage { module: module.clone(), ..Coverage::default() });
@@ -89,6 +150,10 @@ impl Coverage {
             functions: functions.into_values().collect(),
         });
         whole.collect()
+    }
+
+    pub fn totals(&self) -> CoverageTotals {
+        CoverageTotals::of(std::slice::from_ref(self))
     }
 
     /// How often each line ran, by file and line: the sum over the functions that have code for it.

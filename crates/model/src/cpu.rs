@@ -85,6 +85,13 @@ impl Function {
     /// The outermost frame of a stack that could not be finished.
     pub const TRUNCATED: &str = "[truncated]";
     pub const KERNEL: &str = "[kernel]";
+    /// Stands for the callers of a probed function, once the call tree is full.
+    pub const OTHER_CALLERS: &str = "[other callers]";
+
+    /// The name of a probed loop as its function's and the rest. For any other name, the rest is empty.
+    pub fn split_loop(name: &str) -> (&str, &str) {
+        name.split_at(name.rfind(" [loop").unwrap_or(name.len()))
+    }
 
     pub fn remark(name: &str) -> Function {
         Function { kind: FunctionKind::Remark, name: name.into(), ..Function::default() }

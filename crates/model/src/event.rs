@@ -12,6 +12,7 @@ pub enum Event {
     Allocation(Allocation),
     Paging(Paging),
     Cpu(Cpu),
+    Function(FunctionCall),
 }
 
 impl Event {
@@ -22,6 +23,7 @@ impl Event {
             | Event::Call(Call { span, .. })
             | Event::Allocation(Allocation { span, .. })
             | Event::Cpu(Cpu { span, .. })
+            | Event::Function(FunctionCall { span, .. })
             | Event::Paging(Paging { span, .. }) => *span,
             Event::Kernel(Kernel { work, .. })
             | Event::Copy(MemoryCopy { work, .. })
@@ -36,6 +38,7 @@ impl Event {
             | Event::Call(Call { span, .. })
             | Event::Allocation(Allocation { span, .. })
             | Event::Cpu(Cpu { span, .. })
+            | Event::Function(FunctionCall { span, .. })
             | Event::Paging(Paging { span, .. }) => span,
             Event::Kernel(Kernel { work, .. })
             | Event::Copy(MemoryCopy { work, .. })
@@ -60,7 +63,9 @@ impl Event {
         match *self {
             Event::Marker(Marker { thread, id, .. }) => (thread, id),
             Event::Call(Call { thread, id, .. }) => (thread, Some(id)),
-            Event::Paging(Paging { thread, .. }) | Event::Cpu(Cpu { thread, .. }) => (thread, None),
+            Event::Paging(Paging { thread, .. })
+            | Event::Cpu(Cpu { thread, .. })
+            | Event::Function(FunctionCall { thread, .. }) => (thread, None),
             Event::Allocation(Allocation { origin, .. })
             | Event::Kernel(Kernel { work: Work { origin, .. }, .. })
             | Event::Copy(MemoryCopy { work: Work { origin, .. }, .. })
@@ -225,6 +230,25 @@ pub struct Call {
     pub class: CallClass,
     pub stack: Option<StackId>,
     pub failed: bool,
+    pub unfinished: bool,
+}
+
+/// One call of a probed function, or one run of a probed loop.
+///
+/// Its self time is its span less those of the calls that have it for their `caller`, which holds in any window too.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct FunctionCall {
+    pub span: Span,
+    pub thread: ThreadId,
+    /// Its place in the call tree. A function that was on the path already has its place there again.
+    pub stack: StackId,
+    /// The `stack` of the innermost recorded call around it.
+    pub caller: Option<StackId>,
+    /// How many probed calls are around it.
+    pub depth: u32,
+    /// It is inside a recorded call of the same name.
+    pub recursive: bool,
+    /// Still open when its thread or the recording ended.
     pub unfinished: bool,
 }
 

@@ -15,7 +15,7 @@ mod tree;
 pub mod units;
 
 pub use catalog::{Catalog, UnknownId};
-pub use coverage::{Coverage, CoveredBlock, CoveredFunction};
+pub use coverage::*;
 pub use cpu::*;
 pub use definition::*;
 pub use event::*;

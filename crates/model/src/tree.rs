@@ -1,7 +1,8 @@
 //! Paths merged by their labels. Nothing here recurses, since stacks can be very deep.
 
-use std::collections::HashMap;
 use std::hash::Hash;
+
+use foldhash::HashMap;
 
 pub struct Node<L, V> {
     pub parent: Option<usize>,
@@ -18,7 +19,7 @@ pub struct Tree<L, V> {
 
 impl<L, V> Default for Tree<L, V> {
     fn default() -> Self {
-        Tree { nodes: Vec::new(), places: HashMap::new() }
+        Tree { nodes: Vec::new(), places: HashMap::default() }
     }
 }
 
@@ -29,6 +30,10 @@ impl<L: Clone + Eq + Hash, V: Default> Tree<L, V> {
             self.nodes.push(Node { parent, depth, label, value: V::default() });
             self.nodes.len() - 1
         })
+    }
+
+    pub fn find(&self, parent: Option<usize>, label: L) -> Option<usize> {
+        self.places.get(&(parent, label)).copied()
     }
 
     /// For each node, the sum over it and all below it.

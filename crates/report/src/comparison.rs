@@ -46,6 +46,7 @@ fn tables(comparison: &Comparison, top: Option<usize>) -> (Vec<Table>, Option<St
         ("Operators, own GPU time", "operator", &comparison.operators),
         ("Ranges, GPU time", "", &comparison.range_gpu_time),
         ("Ranges, host time", "range", &comparison.ranges),
+        ("Functions, self time", "function", &comparison.functions),
     ];
     let totals = [&comparison.gpu_time, &comparison.elapsed]
         .into_iter()

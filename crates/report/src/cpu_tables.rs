@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use wavetap_analysis::{Branch, Report, SampledFunction, WaitTotal};
-use wavetap_model::units;
+use wavetap_model::{Function, units};
 
 use crate::table::{Cell, Table};
 
@@ -40,13 +40,24 @@ pub fn python_functions(report: &Report, limit: usize) -> Option<Table> {
 }
 
 fn name_of(SampledFunction { name, short_name, module, file, line, .. }: &SampledFunction) -> Cell {
+    function_name([name, short_name, file, module], *line)
+}
+
+pub fn function_name([name, short_name, file, module]: [&str; 4], line: u32) -> Cell {
     let text = match file.rsplit('/').next() {
-        Some(file) if *line > 0 => format!("{short_name} ({file}:{line})"),
-        _ => short_name.clone(),
+        // A loop's name has its line.
+        Some(file) if line > 0 && Function::split_loop(name).1.is_empty() => {
+            format!("{short_name} ({file}:{line})")
+        }
+        _ => short_name.into(),
     };
-    let detail =
-        Vec::from_iter([name, file, module].map(String::as_str).into_iter().filter(|text| !text.is_empty()));
+    let detail = Vec::from_iter([name, file, module].into_iter().filter(|text| !text.is_empty()));
     Cell { detail: detail.join("\n"), ..Cell::text(text) }
+}
+
+/// For a row of a tree. Dots stand for callers that have no row.
+pub fn indented(name: &str, indent: usize, follows_gap: bool) -> Cell {
+    Cell::text(format!("{}{}{name}", " ".repeat(indent.min(MAX_INDENT)), if follows_gap { "… " } else { "" }))
 }
 
 /// A frame that only passes its time on has no row, if it is native or Python's importer, unless it calls one that
@@ -80,14 +91,8 @@ pub fn call_tree(report: &Report, limit: usize) -> Option<Table> {
         indents.push(indents[branch.depth] + usize::from(is_shown));
     }
     Table::new("Call tree", &["self", "total", "share"], rows, limit, |(indent, follows_gap, branch)| {
-        let name = format!(
-            "{}{}{}",
-            " ".repeat(indent.min(MAX_INDENT)),
-            if follows_gap { "… " } else { "" },
-            branch.name
-        );
         vec![
-            Cell::text(name),
+            indented(&branch.name, indent, follows_gap),
             Cell::duration(branch.self_ns),
             Cell::duration(branch.total_ns),
             Cell::share(branch.total_ns, whole),

@@ -2,6 +2,7 @@
 
 mod comparison;
 mod cpu_tables;
+mod function_tables;
 mod html;
 mod layout;
 mod markdown;

@@ -51,6 +51,7 @@ pub fn counts(report: &Report) -> String {
         (report.api.count, "API call"),
         (report.ranges().map(|range| range.timing.calls).sum(), "marker"),
         (report.operators.count, "operator"),
+        (report.functions.traced().map(|(function, _)| function.calls).sum(), "function call"),
         (report.samples.count, "sample"),
     ];
     let present = kinds.into_iter().filter(|(number, _)| *number > 0);

@@ -6,9 +6,11 @@ use wavetap_analysis::{DeviceUse, KernelTotal, Report, Timing, Transfers};
 use wavetap_model::units::{bandwidth, percent};
 
 use crate::cpu_tables as cpu;
+use crate::function_tables as traced;
 use crate::table::{Cell, Table};
 
 const SAMPLED_ROWS: usize = 25;
+const TREE_ROWS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Section {
@@ -19,10 +21,12 @@ pub enum Section {
     Api,
     Cpu,
     Telemetry,
+    Functions,
+    Coverage,
 }
 
 impl Section {
-    pub const ALL: [Section; 7] = [
+    pub const ALL: [Section; 9] = [
         Section::Gaps,
         Section::Kernels,
         Section::Transfers,
@@ -30,6 +34,8 @@ impl Section {
         Section::Api,
         Section::Cpu,
         Section::Telemetry,
+        Section::Functions,
+        Section::Coverage,
     ];
 
     pub(crate) fn tables(self, report: &Report, limit: usize) -> Vec<Table> {
@@ -70,6 +76,11 @@ impl Section {
                 ]
             }
             Section::Telemetry => vec![cpu::telemetry(report, limit)],
+            Section::Functions => {
+                let rows = if limit == usize::MAX { TREE_ROWS } else { limit.saturating_mul(4) };
+                vec![traced::by_self_time(report, limit), traced::call_tree(report, rows)]
+            }
+            Section::Coverage => vec![traced::coverage(report, limit)],
         };
         tables.into_iter().flatten().collect()
     }
@@ -85,7 +96,16 @@ impl Section {
             Section::Telemetry => {
                 "No telemetry was recorded; `wavetap run --profile cpu,gpu,memory` does that."
             }
+            Section::Functions => "No functions were traced; `wavetap instrument` does that.",
+            Section::Coverage => {
+                "No coverage was recorded; `wavetap instrument --coverage function` does that."
+            }
         }
+    }
+
+    /// Only `instrument` fills it, so among all sections its lack goes without saying.
+    pub(crate) fn needs_probes(self) -> bool {
+        matches!(self, Section::Functions | Section::Coverage)
     }
 }
 
@@ -305,7 +325,8 @@ pub fn operators(report: &Report, limit: usize) -> Option<Table> {
 }
 
 fn functions(report: &Report, limit: usize) -> Option<Table> {
-    let mut all: Vec<_> = report.functions.by_name.iter().collect();
+    let mut all: Vec<_> =
+        report.functions.by_name.iter().filter(|function| function.traced.is_none()).collect();
     all.sort_by_key(|function| Reverse(function.self_ns));
     Table::new("Python functions", &["calls", "total", "self"], all, limit, |function| {
         vec![

@@ -5,7 +5,7 @@ use wavetap_model::units::duration;
 
 use crate::layout::{WIDTH, abridge, paragraph, printable, table};
 use crate::table::Table;
-use crate::{Options, cpu_tables, prose, tables};
+use crate::{Options, Section, cpu_tables, function_tables, prose, tables};
 
 const MAX_DEVICES: usize = 8;
 const MAX_CAVEATS: usize = 8;
@@ -15,9 +15,10 @@ const SIZES: [(usize, usize); 9] = [(8, 4), (7, 3), (6, 3), (5, 3), (4, 3), (4, 
 
 pub fn text(report: &Report, options: &Options) -> String {
     let limit = options.top.unwrap_or(usize::MAX);
-    let sections = options.sections.iter().map(|section| match &section.tables(report, limit)[..] {
-        [] => section.when_empty().into(),
-        tables => Vec::from_iter(tables.iter().map(table)).join("\n\n"),
+    let sections = options.sections.iter().filter_map(|section| match &section.tables(report, limit)[..] {
+        [] if section.needs_probes() && options.sections == Section::ALL => None,
+        [] => Some(section.when_empty().into()),
+        tables => Some(Vec::from_iter(tables.iter().map(table)).join("\n\n")),
     });
     let sections: Vec<_> = sections.collect();
     match options.top {
@@ -46,7 +47,11 @@ fn brief_tables(report: &Report, rows: usize) -> Vec<String> {
         // A profiler's lone range around everything says nothing beside the operators.
         tables::ranges(report, rows).filter(|_| report.operators.count == 0 || report.ranges().count() > 1),
         tables::operators(report, rows),
-        cpu_tables::launches(report, rows),
+        function_tables::coverage(report, rows),
+        function_tables::by_self_time(report, rows).filter(|_| report.devices.is_empty()),
+        function_tables::call_tree(report, rows.saturating_add(rows / 2)),
+        // The call tree has the same work.
+        cpu_tables::launches(report, rows).filter(|_| report.functions.tree.is_empty()),
         cpu_tables::python_functions(report, rows).filter(|_| report.devices.is_empty()),
         cpu_tables::functions(report, rows, false).filter(|_| report.devices.is_empty()),
         cpu_tables::waits(report, rows, true).filter(|_| report.devices.is_empty()),

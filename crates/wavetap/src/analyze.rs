@@ -24,7 +24,7 @@ pub fn analyze(options: &cli::Analyze) -> Result<()> {
         options;
     let chosen = Section::ALL
         .into_iter()
-        .zip([gaps, kernels, transfers, ranges, api, cpu, telemetry])
+        .zip([gaps, kernels, transfers, ranges, api, cpu, telemetry, options.functions, options.coverage])
         .filter(|(_, is_chosen)| all || *is_chosen);
     let paths =
         if options.paths.len() <= NAMED_PATHS { reading::quoted(&options.paths) } else { String::new() };

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use wavetap_model::*;
 
 pub use self::idle::{Charges, Looks};
-pub use self::sites::Sites;
+pub use self::sites::{Sites, short_form};
 use crate::*;
 
 #[derive(Default)]
@@ -70,6 +70,11 @@ impl CpuTotals {
                 [kernel.is_some().into(), work.span.nanoseconds()],
             );
         }
+    }
+
+    /// Kernels and GPU time. A stack may come more than once.
+    pub fn launched(&self) -> impl Iterator<Item = (StackId, [u64; 2])> {
+        self.launched.iter().map(|((stack, _), totals)| (*stack, *totals))
     }
 
     /// Each stack with its time, on a CPU or off it.

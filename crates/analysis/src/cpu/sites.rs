@@ -37,7 +37,13 @@ pub struct Sites(IdList<StackId, Site>);
 
 pub fn short_name(catalog: &Catalog, stack: StackId) -> String {
     let function = &catalog.functions[catalog.stacks[stack].function];
-    if function.kind == FunctionKind::Python { function.name.clone() } else { outline(&function.name) }
+    if function.kind == FunctionKind::Python { function.name.clone() } else { short_form(&function.name) }
+}
+
+/// Of a native function's or a loop's name.
+pub fn short_form(name: &str) -> String {
+    let (function, rest) = Function::split_loop(name);
+    outline(function) + rest
 }
 
 fn is_users(function: &Function) -> bool {

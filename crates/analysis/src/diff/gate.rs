@@ -27,8 +27,17 @@ impl Gate {
         steps: Option<f64>,
         reports: [&Report; 2],
     ) -> Gate {
-        let Comparison { kernels, copies, operators, range_gpu_time, ranges, gpu_time, elapsed, .. } =
-            comparison;
+        let Comparison {
+            kernels,
+            copies,
+            operators,
+            range_gpu_time,
+            ranges,
+            functions,
+            gpu_time,
+            elapsed,
+            ..
+        } = comparison;
         let (gpu_ns, elapsed_ns) = (gpu_time.b.total_ns, elapsed.b.total_ns);
         let host_percent = if gpu_ns > 0 { percent.max(GATED_HOST_PERCENT) } else { percent };
         // Fewer kernels may be less work, but more kernels may be the regression itself.
@@ -43,10 +52,14 @@ impl Gate {
         };
         let on_gpu = [kernels, copies, operators, range_gpu_time].into_iter().flatten().filter(is_costlier);
         // A thread that waits less in one range waits more in another, so they count only if the whole grew.
-        let on_host = ranges.iter().filter(|_| elapsed.delta_ns > 0 || gpu_ns == 0);
+        let on_host = ranges.iter().chain(functions).filter(|_| elapsed.delta_ns > 0 || gpu_ns == 0);
         let all = (on_gpu.map(|change| (change, gpu_ns, percent)).chain([(&gpu_time, 0, percent)]))
             .chain(on_host.map(|change| (change, elapsed_ns, host_percent)))
-            .chain((gpu_ns > 0).then_some((&elapsed, 0, host_percent)));
+            .chain((gpu_ns > 0 || comparison.basis == Basis::Function).then_some((
+                &elapsed,
+                0,
+                host_percent,
+            )));
         let regressed = all.filter(|(change, whole_ns, limit)| {
             change.b.total_ns >= whole_ns / GATED_SHARE
                 && change.verdict == Verdict::Slower

@@ -10,6 +10,7 @@ use wavetap_model::units::{brief, duration};
 
 pub use self::change::{Change, Measure, Verdict};
 pub use self::gate::Gate;
+use crate::cpu::short_form;
 use crate::place::family;
 use crate::{DeviceUse, Report, Timing};
 
@@ -23,6 +24,7 @@ pub enum Basis {
     Kernel,
     Operator,
     Marker,
+    Function,
     /// The two have only their totals in common.
     Total,
 }
@@ -56,6 +58,8 @@ pub struct Comparison {
     /// By their time on the host, and by the GPU time that they launched.
     pub ranges: Vec<Change>,
     pub range_gpu_time: Vec<Change>,
+    /// Probed ones, by their self time.
+    pub functions: Vec<Change>,
     pub gate: Option<Gate>,
     pub notes: Vec<String>,
 }
@@ -106,6 +110,13 @@ fn ranges(report: &Report) -> Measures {
     let mut timings: BTreeMap<String, Timing> = BTreeMap::new();
     report.ranges().for_each(|range| timings.entry(family(&range.name)).or_default().merge(range.timing));
     measures(timings.into_iter().map(|(name, timing)| (name, own_variance(timing))))
+}
+
+fn functions(report: &Report) -> Measures {
+    measures(report.functions.traced().map(|(function, traced)| {
+        let (calls, total_ns) = (function.calls, function.self_ns);
+        (function.name.clone(), Measure::of(Timing::of_sum(calls, total_ns), traced.variance))
+    }))
 }
 
 fn gpu_time(report: &Report) -> Measure {
@@ -177,6 +188,7 @@ pub fn compare(a: &Report, b: &Report, fail_over: Option<f64>) -> Comparison {
     let list = |measures: fn(&Report) -> Measures, floor| Change::between(measures(a), measures(b), floor);
     let (operators, range_gpu_time, ranges) =
         (list(operators, gpu_floor), list(range_gpu_time, gpu_floor), list(ranges, host_floor));
+    let functions = list(functions, host_floor);
     let [vendor_a, vendor_b] = [a, b].map(|report| report.main_device().map(|device| &device.vendor));
     let (kernels, has_pairs) = (list(kernels, gpu_floor), |changes: &[Change]| {
         changes.iter().any(|change| change.percent.is_some())
@@ -185,8 +197,10 @@ pub fn compare(a: &Report, b: &Report, fail_over: Option<f64>) -> Comparison {
     let basis = match (has_pairs(&operators), has_pairs(&ranges)) {
         _ if is_same_vendor && !kernels.is_empty() => Basis::Kernel,
         (true, _) => Basis::Operator,
+        _ if kernels.is_empty() && has_pairs(&functions) => Basis::Function,
         (_, true) => Basis::Marker,
         _ if has_pairs(&kernels) => Basis::Kernel,
+        _ if has_pairs(&functions) => Basis::Function,
         _ => Basis::Total,
     };
     let gpu_time = Change::new("GPU time".into(), gpu_time(a), gpu_time(b), gpu_floor);
@@ -207,6 +221,7 @@ pub fn compare(a: &Report, b: &Report, fail_over: Option<f64>) -> Comparison {
         operators,
         ranges,
         range_gpu_time,
+        functions,
         gate: None,
         notes: notes([a, b], basis),
     };
@@ -214,6 +229,7 @@ pub fn compare(a: &Report, b: &Report, fail_over: Option<f64>) -> Comparison {
         .kernels
         .iter_mut()
         .for_each(|kernel| kernel.short_name = wavetap_symbols::shorten(&kernel.name));
+    comparison.functions.iter_mut().for_each(|function| function.short_name = short_form(&function.name));
     comparison.headline = comparison.describe();
     comparison.gate = fail_over.map(|percent| Gate::judge(&comparison, percent, steps, [a, b]));
     comparison
@@ -245,7 +261,7 @@ fn notes(reports: [&Report; 2], basis: Basis) -> Vec<String> {
             "The two share no kernel, operator or range, so only their totals compare. Put the same ranges \
              in both programs.",
         ),
-        Basis::Kernel => None,
+        Basis::Kernel | Basis::Function => None,
         _ if reports.iter().all(|report| report.kernels.count == 0) => None,
         _ => {
             Some("Vendors' kernels differ, so the work is matched by the operator or range that launched it.")
@@ -282,6 +298,7 @@ impl Comparison {
             &mut self.operators,
             &mut self.ranges,
             &mut self.range_gpu_time,
+            &mut self.functions,
         ] {
             list.truncate(count);
         }
@@ -305,6 +322,7 @@ impl Comparison {
             Basis::Operator => &self.operators,
             Basis::Marker if self.range_gpu_time.is_empty() => &self.ranges,
             Basis::Marker => &self.range_gpu_time,
+            Basis::Function => &self.functions,
             Basis::Total => &[],
         }
     }

@@ -4,7 +4,7 @@ use wavetap_model::units::{brief, duration, percent};
 use crate::{Finding, NextStep, Report};
 
 /// Fewer tell a share too roughly.
-const MIN_SAMPLES: u64 = 30;
+pub const MIN_SAMPLES: u64 = 30;
 
 /// With no GPU at work, one function itself takes 15% of the CPU time, or else one of Python's does with the
 /// native code under it.

@@ -5,6 +5,7 @@ mod copy_bound;
 mod exposed_communication;
 mod hot_function;
 mod hot_kernel;
+mod hot_traced_function;
 mod idle_gpu;
 mod launch_bound;
 mod loop_allocation;
@@ -20,7 +21,7 @@ use std::cmp::Reverse;
 use crate::{DeviceUse, Finding, Place, Report, StallTotal};
 
 /// Where savings are equal, the more specific comes first.
-const RULES: [fn(&Report) -> Option<Finding>; 14] = [
+const RULES: [fn(&Report) -> Option<Finding>; 15] = [
     needless_sync::find,
     loop_allocation::find,
     slow_steps::find,
@@ -34,6 +35,7 @@ const RULES: [fn(&Report) -> Option<Finding>; 14] = [
     spills::find,
     hot_kernel::find,
     hot_function::find,
+    hot_traced_function::find,
     blocked_thread::find,
 ];
 

@@ -125,19 +125,3 @@ pub struct SlowStep {
     /// Kernels did.
     pub on_gpu: bool,
 }
-
-/// The Python frames of a PyTorch trace.
-#[derive(Debug, Default, Serialize)]
-pub struct Functions {
-    pub count: u64,
-    pub by_name: Vec<FunctionTotal>,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct FunctionTotal {
-    pub name: String,
-    pub calls: u64,
-    /// A call inside another of the same function counts once.
-    pub total_ns: u64,
-    pub self_ns: u64,
-}

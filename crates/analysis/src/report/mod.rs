@@ -2,6 +2,7 @@
 //! never renamed. Times are nanoseconds, and lists have the largest total first.
 
 mod cpu;
+mod functions;
 mod gpu;
 mod host;
 
@@ -11,6 +12,7 @@ use serde::Serialize;
 use wavetap_model::{Exit, LossCause, NoteKind};
 
 pub use self::cpu::*;
+pub use self::functions::*;
 pub use self::gpu::*;
 pub use self::host::*;
 
@@ -35,6 +37,7 @@ pub struct Report {
     pub operators: Operators,
     pub steps: Option<Steps>,
     pub functions: Functions,
+    pub coverage: CodeCoverage,
     pub samples: Samples,
     pub waits: Waits,
     pub threads: Vec<ThreadUse>,
@@ -134,6 +137,11 @@ pub struct Spread {
 }
 
 impl Timing {
+    /// Where no more is known.
+    pub(crate) fn of_sum(calls: u64, total_ns: u64) -> Timing {
+        Timing { calls, total_ns, ..Timing::default() }
+    }
+
     #[inline]
     pub(crate) fn add(&mut self, nanoseconds: u64) {
         self.merge(Timing {

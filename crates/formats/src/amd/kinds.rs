@@ -2,12 +2,16 @@
 
 use wavetap_model::*;
 
+/// The kind and the domain of a probed function's call.
+const HOST_FUNCTION: &str = "HOST_FUNCTION";
+
 /// A text, cheap to copy and to compare.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Label {
     Fixed(&'static str),
     Name(NameId),
     Kernel(u64),
+    Function(FunctionId),
 }
 
 /// Kinds that share a file and a summary, in rocprofv3's order.
@@ -26,12 +30,13 @@ pub enum Domain {
     Library(NameId),
     OpenMp,
     Fill,
+    Function,
 }
 
 impl Domain {
-    pub const FIXED: [Domain; 11] = {
+    pub const FIXED: [Domain; 12] = {
         use Domain::*;
-        [Hsa, Hip, Marker, Kernel, Copy, Scratch, Rccl, Allocation, Kfd, OpenMp, Fill]
+        [Hsa, Hip, Marker, Kernel, Copy, Scratch, Rccl, Allocation, Kfd, OpenMp, Fill, Function]
     };
 
     pub fn name(self, catalog: &Catalog) -> &str {
@@ -48,6 +53,7 @@ impl Domain {
             Domain::Library(name) => catalog.name(name),
             Domain::OpenMp => "OMPT",
             Domain::Fill => "MEMORY_FILL",
+            Domain::Function => HOST_FUNCTION,
         }
     }
 
@@ -77,6 +83,7 @@ pub fn kind_and_domain(event: &Event) -> (Label, Domain) {
             Api::OpenMp => ("OMPT", Domain::OpenMp),
             Api::Library => ("LIBRARY_API", Domain::Hip),
         },
+        Event::Function(_) => (HOST_FUNCTION, Domain::Function),
         Event::Kernel(_) => ("KERNEL_DISPATCH", Domain::Kernel),
         Event::Copy(_) => ("MEMORY_COPY", Domain::Copy),
         Event::Fill(_) => ("MEMORY_FILL", Domain::Fill),
@@ -103,7 +110,7 @@ pub fn kfd_kind(paging: &Paging) -> &'static str {
     }
 }
 
-pub fn operation(event: &Event) -> Label {
+pub fn operation(event: &Event, catalog: &Catalog) -> Label {
     Label::Fixed(match event {
         Event::Marker(marker) => match marker.kind {
             MarkerKind::Instant => "roctxMarkA",
@@ -113,6 +120,7 @@ pub fn operation(event: &Event) -> Label {
         Event::Call(Call { name, .. }) | Event::Paging(Paging { operation: Some(name), .. }) => {
             return Label::Name(*name);
         }
+        Event::Function(call) => return Label::Function(catalog.stacks[call.stack].function),
         Event::Kernel(_) => "KERNEL_DISPATCH_COMPLETE",
         Event::Copy(copy) => match copy.direction {
             Direction::HostToDevice => "MEMORY_COPY_HOST_TO_DEVICE",

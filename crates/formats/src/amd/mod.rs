@@ -63,8 +63,15 @@ impl Translator {
         let (thread, call) = event.thread_and_call();
         let ((kind, domain), correlation) =
             (kind_and_domain(event), call.map_or_else(|| self.untied_id(), |call| call.0));
-        let mut record =
-            Record { kind, domain, name: operation(event), correlation, thread, kernel: 0, dispatch: 0 };
+        let mut record = Record {
+            kind,
+            domain,
+            name: operation(event, catalog),
+            correlation,
+            thread,
+            kernel: 0,
+            dispatch: 0,
+        };
         match event {
             Event::Marker(marker) => record.name = Label::Name(marker.name),
             Event::Kernel(kernel) => {
@@ -88,6 +95,7 @@ impl Translator {
         match label {
             Label::Fixed(text) => text,
             Label::Name(name) => catalog.name(name),
+            Label::Function(id) => &catalog.functions[id].name,
             Label::Kernel(id) => &self.kernels.get(id).formatted,
         }
     }
@@ -106,7 +114,7 @@ pub fn queue_of(stream: &Stream) -> u64 {
 /// The size of the SDK's record for it.
 pub fn record_bytes(event: &Event) -> u64 {
     match event {
-        Event::Marker(_) | Event::Call(_) => 64,
+        Event::Marker(_) | Event::Call(_) | Event::Function(_) => 64,
         Event::Kernel(_) => 184,
         Event::Allocation(allocation) if allocation.level != AllocationLevel::Scratch => 88,
         _ => 96,

@@ -1,4 +1,4 @@
-//! rocprof-sys's call trees: `wall_clock` of ranges, calls and kernels, and two of sampled stacks.
+//! rocprof-sys's call trees: `wall_clock` of functions, ranges, calls and kernels, and two of sampled stacks.
 
 mod layout;
 
@@ -18,6 +18,9 @@ const METRICS: [(&str, &str); 3] = [
     ("sampling_wall_clock", "Elapsed time, from samples on and off the CPU"),
     ("sampling_cpu_clock", "CPU time, from samples"),
 ];
+
+/// Past this many rows, a probed function that has a new path is listed apart.
+const MAX_ROWS: usize = 200_000;
 
 pub fn has_ending(ending: &str) -> bool {
     METRICS.iter().any(|(metric, _)| ending.strip_suffix(".txt") == Some(metric))
@@ -39,6 +42,10 @@ impl Totals {
     fn of(count: u64, sum: u64) -> Totals {
         let each = sum / count.max(1);
         Totals { count, sum, min: each, max: each, squares: each as f64 * sum as f64, inner: 0 }
+    }
+
+    fn add_inner(&mut self, time: u64) {
+        self.inner = self.inner.saturating_add(time);
     }
 
     fn add(&mut self, other: Totals) {
@@ -75,7 +82,9 @@ impl Writer for Trees {
     fn write(&mut self, _: &Catalog, events: &[Event]) -> io::Result<()> {
         for event in events {
             match *event {
-                Event::Marker(_) | Event::Call(_) | Event::Kernel(_) => self.timed.add(*event),
+                Event::Marker(_) | Event::Call(_) | Event::Function(_) | Event::Kernel(_) => {
+                    self.timed.add(*event)
+                }
                 Event::Cpu(Cpu {
                     thread,
                     kind: CpuKind::Sample(Sample { stack, state, count, weight_ns }),
@@ -105,8 +114,9 @@ impl Writer for Trees {
             .collect();
         let [wall, cpu] = sampled.map(|totals| sampled_tree(totals, &threads, &style, catalog));
         let mut printed = String::new();
-        for (tree, metric) in [timed_tree(timed, &threads, catalog)?, wall, cpu].into_iter().zip(METRICS) {
-            let tree = if style.flat { flatten(&tree) } else { tree };
+        let timed = timed_tree(timed, &threads, style.flat, catalog)?;
+        let [wall, cpu] = [wall, cpu].map(|tree| if style.flat { flatten(&tree) } else { tree });
+        for (tree, metric) in [timed, wall, cpu].into_iter().zip(METRICS) {
             let rows = layout::rows(&tree, |name| demangle(name).into());
             let file = |extension| destination.file(&format!("{}.{extension}", metric.0));
             if rows.is_empty() {
@@ -125,28 +135,69 @@ impl Writer for Trees {
     }
 }
 
-/// Kernels run apart from their thread, so they stand alone.
-fn timed_tree<'a>(events: Sorter, threads: &[usize], catalog: &'a Catalog) -> io::Result<CallTree<'a>> {
+/// Kernels run apart from their thread, so they stand alone. In a flat tree, a call inside another of the same name
+/// adds only to its count and its self time.
+fn timed_tree<'a>(
+    events: Sorter,
+    threads: &[usize],
+    is_flat: bool,
+    catalog: &'a Catalog,
+) -> io::Result<CallTree<'a>> {
     let (mut tree, mut open) = (CallTree::default(), IdList::<ThreadId, Vec<(Timestamp, usize)>>::default());
+    let mut uses = HashMap::<(ThreadId, usize), u32>::default();
     for batch in events.finish()? {
         for event in batch? {
-            let (Event::Marker(Marker { name, .. })
-            | Event::Call(Call { name, .. })
-            | Event::Kernel(Kernel { name, .. })) = event
-            else {
-                continue;
+            let name = match event {
+                Event::Marker(Marker { name, .. })
+                | Event::Call(Call { name, .. })
+                | Event::Kernel(Kernel { name, .. }) => catalog.name(name),
+                Event::Function(call) => &catalog.function_of(call.stack).name,
+                _ => continue,
             };
-            let (span, thread, mut alone) = (event.span(), event.thread_and_call().0, Vec::new());
-            let open = if event.work().is_some() { &mut alone } else { open.entry(thread) };
-            while open.pop_if(|(end, _)| *end < span.end || *end <= span.start).is_some() {}
-            let parent = open.last().map(|(_, node)| *node);
-            let node = tree.child(parent, (threads[thread.index()], catalog.name(name)));
-            tree.nodes[node].value.add(Totals::of(1, span.nanoseconds()));
-            parent.into_iter().for_each(|parent| tree.nodes[parent].value.inner += span.nanoseconds());
+            let (span, thread) = (event.span(), event.thread_and_call().0);
+            let (label, own) = ((threads[thread.index()], name), Totals::of(1, span.nanoseconds()));
+            if event.work().is_some() {
+                let node = tree.child(None, label);
+                tree.nodes[node].value.add(own);
+                continue;
+            }
+            let open = open.entry(thread);
+            while let Some((_, node)) = open.pop_if(|(end, _)| *end < span.end || *end <= span.start) {
+                if is_flat {
+                    *uses.entry((thread, node)).or_default() -= 1;
+                }
+            }
+            let caller = open.last().map(|(_, node)| *node);
+            let node = match event {
+                _ if is_flat => tree.child(None, label),
+                Event::Function(_) if tree.nodes.len() >= MAX_ROWS => {
+                    tree.find(caller, label).unwrap_or_else(|| stray(&mut tree, label, own))
+                }
+                _ => tree.child(caller, label),
+            };
+            caller.into_iter().for_each(|caller| tree.nodes[caller].value.add_inner(own.sum));
+            let is_recursive = is_flat && {
+                let uses = uses.entry((thread, node)).or_default();
+                *uses += 1;
+                *uses > 1
+            };
+            let totals = &mut tree.nodes[node].value;
+            if is_recursive {
+                (totals.count, totals.inner) = (totals.count + 1, totals.inner.saturating_sub(own.sum));
+            } else {
+                totals.add(own);
+            }
             open.push((span.end, node));
         }
     }
     Ok(tree)
+}
+
+/// The row of a function whose path finds no room.
+fn stray<'a>(tree: &mut CallTree<'a>, label: (usize, &'a str), own: Totals) -> usize {
+    let root = tree.child(None, (label.0, Function::OTHER_CALLERS));
+    tree.nodes[root].value.add(Totals { inner: own.sum, ..own });
+    tree.child(Some(root), label)
 }
 
 fn sampled_tree<'a>(
@@ -185,7 +236,7 @@ fn sampled_tree<'a>(
     tree
 }
 
-/// A call inside another of the same name adds only to its self time.
+/// A frame inside another of the same name adds only to its self time.
 fn flatten<'a>(tree: &CallTree<'a>) -> CallTree<'a> {
     let (mut flat, mut path, mut open) = (CallTree::default(), Vec::new(), HashMap::<usize, u32>::default());
     for node in tree.in_order(&tree.totals(|_| 0), 0).into_iter().map(|place| &tree.nodes[place]) {

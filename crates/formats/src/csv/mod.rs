@@ -120,7 +120,9 @@ fn fill_row(row: &mut Table, event: &Event, record: Record, translator: &Transla
     let (agent, times) = (|device| &translator.agents.get(device).label, [start.0, end.0]);
     row.text(translator.text(record.kind, catalog));
     match event {
-        Event::Marker(_) | Event::Call(_) => row.text(name).numbers([pid, tid, correlation]).numbers(times),
+        Event::Marker(_) | Event::Call(_) | Event::Function(_) => {
+            row.text(name).numbers([pid, tid, correlation]).numbers(times)
+        }
         Event::Kernel(kernel) => {
             let (stream, symbol) =
                 (&catalog.streams[kernel.work.stream], &translator.kernels.get(record.kernel).symbol);

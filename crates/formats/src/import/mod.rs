@@ -298,7 +298,7 @@ impl Import {
     pub fn finish(mut self, path: &Path) -> Result<Journal> {
         self.judge_doubtful();
         self.settle(path, Ok(()))?;
-        if self.extent.is_none() {
+        if self.extent.is_none() && self.catalog.coverage.is_empty() {
             let text = format!(
                 "{} holds no kernels, copies, calls or ranges. Check what the profiler was told to trace.",
                 path.display()
@@ -376,6 +376,7 @@ fn definitions<'a>(catalog: &'a Catalog, run: &'a Run) -> impl Iterator<Item = D
                 .map(|(id, stack)| Definition::Stacks(id, stack.caller, vec![(stack.function, stack.line)])),
         )
         .chain(catalog.tracks.iter().map(|(id, track)| Definition::Track(id, track.clone())))
+        .chain(catalog.coverage.iter().map(|part| Definition::Coverage(part.clone())))
         .chain(catalog.losses.iter().map(|loss| Definition::Loss(*loss)))
         .chain(catalog.notes.iter().map(|note| Definition::Note(note.clone())))
 }

@@ -25,7 +25,7 @@ type Key = (u64, Reverse<u64>, bool);
 
 #[inline]
 fn key(event: &Event) -> Key {
-    let (span, is_marker) = (event.span(), matches!(event, Event::Marker(_)));
+    let (span, is_marker) = (event.span(), matches!(event, Event::Marker(_) | Event::Function(_)));
     let delay = if is_marker || matches!(event, Event::Call(_)) { 0 } else { WORK_DELAY_NS };
     (span.start.0.saturating_add(delay), Reverse(span.end.0), !is_marker)
 }

@@ -36,7 +36,7 @@ pub struct Name {
 }
 
 static TABLE_ENDING: LazyLock<Regex> = LazyLock::new(|| {
-    let domains = "kernel|[a-z0-9]+_api|memory_(copy|allocation|fill)|scratch_memory|kfd|ompt|regions|domain";
+    let domains = "kernel|[a-z0-9]+_api|memory_(copy|allocation|fill)|scratch_memory|kfd|ompt|host_function|regions|domain";
     Regex::new(&format!("(?i)(^|_)(({domains})_(trace|stats)|counter_collection(_trace)?|agent_info)$"))
         .expect("a fixed pattern")
 });

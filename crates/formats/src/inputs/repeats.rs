@@ -41,7 +41,8 @@ impl Sample {
                         (0, *names.entry(kernel.name).get_or_insert_with(hash))
                     }
                     Event::Call(_) => (1, 0),
-                    Event::Marker(_) => (2, 0),
+                    // Some formats give functions back as ranges.
+                    Event::Marker(_) | Event::Function(_) => (2, 0),
                     _ => continue,
                 };
                 let (span, tid) = (event.span(), catalog.threads[event.thread_and_call().0].tid);

@@ -17,12 +17,22 @@ const TURN: u64 = 8;
 const READING: u64 = 9;
 /// Added to a tag when the fields that came with version 2 follow the others.
 const EXTENDED: u64 = 16;
+/// A function's call that differs from the previous one only in its times.
+const SAME_FUNCTION: u64 = 32;
+/// Any other has this tag, plus those of the four flags that hold.
+const FUNCTION: u64 = 48;
+const UNFINISHED: u64 = 1;
+const RECURSIVE: u64 = 2;
+const HAS_CALLER: u64 = 4;
+const OTHER_THREAD: u64 = 8;
 
 #[derive(Default)]
 struct Previous {
     start: u64,
     call: u64,
     dispatch: u64,
+    /// With an empty span.
+    function: FunctionCall,
 }
 
 /// No event's fields take more.
@@ -82,9 +92,12 @@ impl Room<'_> {
     fn event(
         &mut self,
         event: &Event,
-        Previous { call: last_call, dispatch: last_dispatch, .. }: &mut Previous,
+        Previous { call: last_call, dispatch: last_dispatch, function: last_function, .. }: &mut Previous,
     ) {
         match *event {
+            Event::Function(call) => {
+                self.function(FunctionCall { span: Span::default(), ..call }, last_function)
+            }
             Event::Marker(Marker { thread, name, domain, api, kind, unfinished, id, .. }) => {
                 self.tag(MARKER, id.is_some());
                 self.numbers([thread.0.into(), name.0.into(), optional(domain)]);
@@ -188,6 +201,31 @@ impl Room<'_> {
     }
 
     #[inline(always)]
+    fn function(&mut self, call: FunctionCall, last: &mut FunctionCall) {
+        if call == *last {
+            return self.number(SAME_FUNCTION);
+        }
+        let FunctionCall { thread, stack, caller, depth, recursive, unfinished, .. } = call;
+        let flag = |holds: bool, flag: u64| u64::from(holds) * flag;
+        self.number(
+            FUNCTION
+                | flag(unfinished, UNFINISHED)
+                | flag(recursive, RECURSIVE)
+                | flag(caller.is_some(), HAS_CALLER)
+                | flag(thread != last.thread, OTHER_THREAD),
+        );
+        if thread != last.thread {
+            self.number(thread.0.into());
+        }
+        let difference = |from: u32, to: u32| step(&mut from.into(), to.into());
+        self.numbers([difference(last.stack.0, stack.0), difference(last.depth, depth)]);
+        if let Some(caller) = caller {
+            self.number(difference(stack.0, caller.0));
+        }
+        *last = call;
+    }
+
+    #[inline(always)]
     fn tag(&mut self, tag: u64, extended: bool) -> bool {
         self.number(if extended { tag + EXTENDED } else { tag });
         extended
@@ -274,7 +312,13 @@ pub fn decode(bytes: &[u8], count: usize, events: &mut Vec<Event>) -> Option<()>
     let mut decoder = Decoder { times, fields, previous: Previous::default() };
     events.clear();
     for _ in 0..count {
-        events.push(decoder.event()?);
+        let (tag, span) = (decoder.number()?, decoder.span()?);
+        // Apart, so that only its own few fields are stored.
+        if tag >= SAME_FUNCTION {
+            events.push(Event::Function(FunctionCall { span, ..decoder.function(tag)? }));
+        } else {
+            events.push(decoder.event(tag, span)?);
+        }
     }
     (decoder.times.is_empty() && decoder.fields.is_empty()).then_some(())
 }
@@ -288,11 +332,40 @@ struct Decoder<'a> {
 // Struct fields are evaluated in the order written, which is the stored order.
 impl Decoder<'_> {
     #[inline(always)]
-    fn event(&mut self) -> Option<Event> {
-        let (tag, step, length) =
-            (self.number()?, take_number(&mut self.times)?, take_number(&mut self.times)?);
+    fn span(&mut self) -> Option<Span> {
+        let (step, length) = (take_number(&mut self.times)?, take_number(&mut self.times)?);
         let start = Timestamp(take_step(&mut self.previous.start, step));
-        let span = Span { start, end: start.plus(length) };
+        Some(Span { start, end: start.plus(length) })
+    }
+
+    /// With an empty span.
+    #[inline(always)]
+    fn function(&mut self, tag: u64) -> Option<FunctionCall> {
+        if tag != SAME_FUNCTION {
+            let (flags @ ..16, last) = (tag ^ FUNCTION, self.previous.function) else { return None };
+            let thread = if flags & OTHER_THREAD != 0 { self.id()? } else { last.thread };
+            let (stack, depth) = (self.near(last.stack.0)?, self.near(last.depth)?);
+            self.previous.function = FunctionCall {
+                span: Span::default(),
+                thread,
+                stack: StackId(stack),
+                caller: if flags & HAS_CALLER != 0 { Some(StackId(self.near(stack)?)) } else { None },
+                depth,
+                recursive: flags & RECURSIVE != 0,
+                unfinished: flags & UNFINISHED != 0,
+            };
+        }
+        Some(self.previous.function)
+    }
+
+    /// A number that is stored as its difference from `other`.
+    #[inline(always)]
+    fn near(&mut self, other: u32) -> Option<u32> {
+        take_step(&mut other.into(), self.number()?).try_into().ok()
+    }
+
+    #[inline(always)]
+    fn event(&mut self, tag: u64, span: Span) -> Option<Event> {
         let extended = tag & EXTENDED != 0;
         Some(match tag & !EXTENDED {
             MARKER => {

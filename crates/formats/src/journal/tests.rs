@@ -105,6 +105,14 @@ fn event() -> impl Strategy<Value = Event> {
                 };
                 Event::Copy(copy)
             }),
+        (span(), 0u32..2, prop_oneof![0u32..2, any::<u32>()], any::<(Option<bool>, [bool; 3])>()).prop_map(
+            |(span, stack, depth, (caller, [recursive, unfinished, on_other]))| {
+                let (stack, caller) = (StackId(stack), caller.map(|inner| StackId(inner.into())));
+                let thread = ThreadId(on_other.into());
+                Event::Function(FunctionCall { span, thread, stack, caller, depth, recursive, unfinished })
+            }
+        ),
+        span().prop_map(|span| Event::Function(FunctionCall { span, ..FunctionCall::default() })),
         (span(), cpu()).prop_map(move |(span, kind)| Event::Cpu(Cpu { span, thread, kind })),
         (work(), any::<u64>()).prop_map(|(work, bytes)| Event::Fill(Fill { work, bytes })),
         ((span(), origin(), device(), memory()), (actions, levels), any::<([u64; 3], u16)>()).prop_map(
@@ -135,6 +143,7 @@ fn write(blocks: &[Vec<Event>]) -> Vec<u8> {
         Definition::Name(NameId(1), "name\n\"".into()),
         Definition::Process(ProcessId(0), Process::default()),
         Definition::Thread(ThreadId(0), Thread::default()),
+        Definition::Thread(ThreadId(1), Thread::default()),
         Definition::Device(DeviceId(0), Device::default()),
         Definition::Stream(
             StreamId(0),
@@ -197,7 +206,7 @@ proptest! {
 
     #[test]
     fn any_bytes_decode_to_the_count_or_to_nothing(
-        bytes in prop::collection::vec(0u8..9, 0..40),
+        bytes in prop::collection::vec(prop_oneof![0u8..9, 30u8..70], 0..40),
         times in 0u8..6,
         count in 0usize..3,
     ) {

@@ -83,7 +83,7 @@ pub fn write(
     record: &Record,
     (names, translator, catalog): (&mut Names, &Translator, &Catalog),
 ) -> io::Result<()> {
-    let (kind, operation) = names.numbers((record.kind, amd::operation(event)), translator, catalog);
+    let (kind, operation) = names.numbers((record.kind, amd::operation(event, catalog)), translator, catalog);
     let (size, Span { start, end }, thread) =
         (amd::record_bytes(event), event.span(), &catalog.threads[record.thread]);
     let (internal, external) = (record.correlation, external_id(record));
@@ -92,7 +92,7 @@ pub fn write(
     write!(out, r#""correlation_id":{{"internal":{internal},"external":{external}"#)?;
     match event {
         Event::Call(call) => write!(out, r#","ancestor":{}}}"#, call.parent.map_or(0, |parent| parent.0))?,
-        Event::Marker(_) | Event::Allocation(_) => write!(out, r#","ancestor":0}}"#)?,
+        Event::Marker(_) | Event::Function(_) | Event::Allocation(_) => write!(out, r#","ancestor":0}}"#)?,
         _ => write!(out, "}}")?,
     }
 
@@ -102,7 +102,7 @@ pub fn write(
         |out: &mut Vec<u8>, work: &Work| handle(out, "stream_id", catalog.streams[work.stream].number.into());
     match event {
         Event::Call(_) if record.domain == Domain::Hip => write!(out, r#","args":[]"#)?,
-        Event::Marker(_) | Event::Call(_) => {}
+        Event::Marker(_) | Event::Call(_) | Event::Function(_) => {}
         Event::Kernel(kernel @ Kernel { work, resources, .. }) => {
             let (scratch, shared, on) =
                 (resources.local_bytes, resources.shared_bytes(), &catalog.streams[work.stream]);

@@ -40,6 +40,7 @@ pub enum Role {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Paradigm {
     User = 1,
+    Compiler = 2,
     OpenMp = 3,
     Cuda = 5,
     Hip = 23,

@@ -80,6 +80,7 @@ fn classify(event: &Event, record: &Record, catalog: &Catalog) -> (Place, Region
     };
     let (activity, device, role, paradigm) = match *event {
         Event::Marker(_) => (Activity::Calls, None, Role::Function, Paradigm::User),
+        Event::Function(_) => (Activity::Calls, None, Role::Function, Paradigm::Compiler),
         Event::Call(call) => {
             let paradigm = match call.api {
                 Api::CudaRuntime | Api::CudaDriver => Paradigm::Cuda,

@@ -22,6 +22,9 @@ pub const ENDING: &str = "results.pftrace";
 /// A damaged count must not fill the disk.
 const MAX_SPREAD_SAMPLES: u32 = 1 << 20;
 
+/// Perfetto drops slices that lie much deeper in one track.
+const TRACK_DEPTH: u32 = 250;
+
 type Details = Vec<(&'static str, Value)>;
 
 pub struct Trace {
@@ -73,6 +76,14 @@ impl Trace {
         };
         Some(match *event {
             Event::Cpu(cpu) => return self.cpu(cpu, catalog),
+            Event::Function(FunctionCall { thread, stack, depth, unfinished, .. }) => {
+                let place = Place::Functions(thread, depth - depth % TRACK_DEPTH);
+                let (track, name) = (
+                    self.tracks.nested(place, catalog, &mut self.packets),
+                    Text::Function(catalog.stacks[stack].function),
+                );
+                plain(track, "function", name, flags([("unfinished", unfinished)]))
+            }
             Event::Marker(Marker { thread, name, domain, api, kind, unfinished, .. }) => {
                 let place = Place::Markers { thread, api, domain, free: kind == MarkerKind::Free };
                 let track = match kind {

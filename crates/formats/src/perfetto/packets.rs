@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use foldhash::HashMap;
-use wavetap_model::{Catalog, NameId, Span, StackId, Timestamp};
+use wavetap_model::{Catalog, FunctionId, NameId, Span, StackId, Timestamp};
 use wavetap_symbols::{demangle, outline, shorten, truncate};
 
 use super::proto::*;
@@ -20,6 +20,7 @@ pub enum Text {
     Demangled(NameId),
     Short(NameId),
     Truncated(NameId),
+    Function(FunctionId),
     Size([u32; 3]),
     Core(u32),
     /// A line for each frame, the innermost first.
@@ -34,6 +35,7 @@ impl Text {
             Text::Demangled(name) => demangle(catalog.name(name)).into(),
             Text::Short(name) => shorten(&demangle(catalog.name(name))),
             Text::Truncated(name) => truncate(&demangle(catalog.name(name))).into(),
+            Text::Function(id) => catalog.functions[id].name.clone(),
             Text::Core(core) => format!("CPU {core}"),
             Text::Stack(stack) => {
                 let line = |(function, line): (&wavetap_model::Function, u32)| {

@@ -14,6 +14,8 @@ pub enum Place {
     Process(ProcessId),
     /// Holds the thread's API calls.
     Thread(ThreadId),
+    /// Its probed calls, from this depth on. They need not nest with its ranges and API calls.
+    Functions(ThreadId, u32),
     Markers {
         thread: ThreadId,
         api: MarkerApi,
@@ -156,6 +158,10 @@ impl Tracks {
                 (Place::Process(process), format!("{} queue {queue}", device_name(device)))
             }
             Place::Paging(process) => (Place::Process(process), "Unified memory".into()),
+            Place::Functions(thread, 0) => (Place::Thread(thread), "Functions".into()),
+            Place::Functions(thread, depth) => {
+                (Place::Thread(thread), format!("Functions from depth {depth}"))
+            }
             Place::Turns(thread) => (Place::Thread(thread), "On a core".into()),
             Place::Waits(thread) => (Place::Thread(thread), "Waits".into()),
             Place::Readings(process, track) => {

@@ -35,6 +35,13 @@ CREATE TEMP VIEW cpu_samples AS
     FROM rocpd_sample s JOIN cpu_frames f ON (f.guid, f.id) = (s.guid, s.event_id)
     JOIN rocpd_track k ON (k.guid, k.id) = (s.guid, s.track_id)
     JOIN rocpd_string n ON (n.guid, n.id) = (k.guid, k.name_id);
+CREATE TEMP VIEW function_calls AS
+    SELECT r.guid, r.pid, r.tid, r.start, r.end, r.end - r.start AS duration, n.string AS name,
+        e.extdata ->> 'depth' AS depth, e.extdata ->> 'frame' AS frame, e.extdata ->> 'caller' AS caller,
+        ifnull(e.extdata ->> 'recursive', 0) AS is_recursive, ifnull(e.extdata ->> 'unfinished', 0) AS is_unfinished
+    FROM rocpd_region r JOIN rocpd_event e ON (e.guid, e.id) = (r.guid, r.event_id)
+    JOIN rocpd_string c ON (c.guid, c.id, c.string) = (e.guid, e.category_id, 'HOST_FUNCTION')
+    JOIN rocpd_string n ON (n.guid, n.id) = (r.guid, r.name_id);
 CREATE TEMP VIEW telemetry AS
     SELECT s.guid, k.pid, s.timestamp, p.name, p.units, v.value
     FROM rocpd_sample s JOIN rocpd_pmc_event v ON (v.guid, v.event_id) = (s.guid, s.event_id)

@@ -8,7 +8,7 @@ use rusqlite::{Result, params};
 use serde_json::{Map, Value, json};
 use wavetap_model::*;
 
-use super::parts::{LOST_TAG, NOTE_KINDS_TAG, NOTES_TAG};
+use super::parts::{COVERAGE_TAG, LOST_TAG, NOTE_KINDS_TAG, NOTES_TAG};
 use super::schema::Rows;
 use super::{cpu, modules, paging};
 use crate::amd::{self, Label, Translator};
@@ -53,9 +53,10 @@ pub struct Entities {
     processes: IdList<ProcessId, [u64; 2]>,
     /// The same, and the thread's.
     threads: IdList<ThreadId, [u64; 3]>,
-    /// These two spare a look-up by text. Zero for a name that no row uses.
+    /// These three spare a look-up by text. Zero for a name that no row uses.
     fixed_strings: HashMap<&'static str, u64>,
     named_strings: IdList<NameId, u64>,
+    function_strings: IdList<FunctionId, u64>,
     strings: HashMap<Box<str>, u64>,
     queues: Channels,
     streams: Channels,
@@ -100,6 +101,7 @@ impl Entities {
         let row = match label {
             Label::Fixed(text) => self.fixed_strings.entry(text).or_default(),
             Label::Name(name) => self.named_strings.entry(name),
+            Label::Function(function) => self.function_strings.entry(function),
             Label::Kernel(_) => &mut unused,
         };
         if *row == 0 {
@@ -148,6 +150,11 @@ impl Entities {
         }
         // The schema has no place for these, and a strict importer refuses other tables.
         let is_ours = |process: Option<ProcessId>| process.is_none_or(|process| members.has(process));
+        // Coverage is of all processes, and must count once.
+        if !catalog.coverage.is_empty() && members.has(ProcessId(0)) {
+            let text = serde_json::to_string(&Coverage::join(&catalog.coverage)).expect("it is plain data");
+            rows.add("metadata", "tag, value", (COVERAGE_TAG, text))?;
+        }
         let lost: u64 =
             catalog.losses.iter().filter(|loss| is_ours(loss.process)).map(|loss| loss.events).sum();
         let notes = catalog.notes.iter().filter(|note| is_ours(note.process));

@@ -97,6 +97,7 @@ impl EventTables {
         match event {
             Event::Marker(marker) => self.marker(marker, source),
             Event::Call(call) => self.call(call, source),
+            Event::Function(call) => self.function(call, source),
             Event::Kernel(kernel) => self.kernel(kernel, source),
             Event::Copy(copy) => self.copy(copy, source),
             Event::Fill(fill) => self.fill(fill, source),
@@ -168,6 +169,17 @@ impl EventTables {
             (event, Api::OpenMp, 0) => self.sample(source, source.record.name, event),
             (event, ..) => self.region(source, event),
         }
+    }
+
+    fn function(&mut self, call: &FunctionCall, source: &mut Source) {
+        let mut frame = |stack| self.frame(stack, source.catalog, source.entities);
+        let (own, depth) = (frame(call.stack), call.depth);
+        let caller = call.caller.map(|caller| format!(r#","caller":{}"#, frame(caller))).unwrap_or_default();
+        let recursive = if call.recursive { r#","recursive":true"# } else { "" };
+        let unfinished = if call.unfinished { r#","unfinished":true"# } else { "" };
+        let details = format!(r#"{{"frame":{own},"depth":{depth}{caller}{recursive}{unfinished}}}"#);
+        let event = self.event(source, None, Cell::Text(details.into()));
+        self.region(source, event);
     }
 
     /// The four columns of a dispatch or copy that follow its times.

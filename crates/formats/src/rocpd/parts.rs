@@ -10,6 +10,7 @@ const METADATA: &str = "rocpd_metadata";
 pub const LOST_TAG: &str = "wavetap_lost_events";
 pub const NOTES_TAG: &str = "wavetap_notes";
 pub const NOTE_KINDS_TAG: &str = "wavetap_note_kinds";
+pub const COVERAGE_TAG: &str = "wavetap_coverage";
 /// The last whose tables are known.
 const NEWEST: [u32; 3] = [3, 0, 4];
 

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use wavetap_model::*;
 use wavetap_wire::Kinds;
+use wavetap_wire::probes::SPARE_LANE;
 use wavetap_wire::record::{AMD, EXPECTS_WORK, Head, INSTANT, Kind, MAY_GIVE_WORK, Notice, payload_of};
 
 use super::cpu::Code;
@@ -75,9 +76,14 @@ impl Decoder {
     }
 
     pub fn decode(&mut self, tid: u32, records: &mut Records, sink: &mut Sink) {
+        let tid = tid & !SPARE_LANE;
         let (place, markers_wanted) = (self.place_of(tid, sink), sink.kinds.has(Kinds::MARKERS));
         let selects = !sink.selected_ranges.is_empty();
-        for record in records {
+        loop {
+            if records.starts_with_probe() {
+                self.decode_probes(place, records, sink);
+            }
+            let Some(record) = records.next() else { return };
             let (Head { kind, tag, name, small }, thread) = (record.head, &mut self.threads[place]);
             let time = thread.advance(sink.clock.convert(record.stamp.0));
             if selects && let Some(is_inside) = self.selection.follow(place, &record, thread.name(name), sink)
@@ -96,6 +102,19 @@ impl Decoder {
                     self.malformed +=
                         u64::from(self.decode_other(place, &record, time, wanted, sink).is_none())
                 }
+            }
+        }
+    }
+
+    /// Takes the records up to the first that is no probe's.
+    #[inline(never)]
+    fn decode_probes(&mut self, place: usize, records: &mut Records, sink: &mut Sink) {
+        let thread = &mut self.threads[place];
+        let wanted = !self.paused && !thread.paused;
+        while let Some((step, stamp)) = records.next_probe() {
+            let time = thread.advance(sink.clock.convert(stamp.0));
+            if thread.functions.follow(step, time, wanted, thread.id, sink).is_none() {
+                self.malformed += 1;
             }
         }
     }
@@ -239,6 +258,7 @@ impl Decoder {
         let thread = &mut self.threads[place];
         // CUDA's launches are traced for the sake of their work even when calls are not asked for.
         let asked = !matches!(api, Api::CudaRuntime | Api::CudaDriver) || sink.kinds.has(Kinds::CUDA_CALLS);
+        let walked_stack = thread.stack.next_call.take();
         let call = Call {
             span: Span::instant(time),
             thread: thread.id,
@@ -248,14 +268,19 @@ impl Decoder {
             api,
             library: thread.library.take().filter(|_| api == Api::Library),
             class,
-            stack: thread.stack.next_call.take(),
+            stack: walked_stack.or(thread.functions.innermost()),
             failed: false,
             unfinished: false,
         };
         if thread.calls.len() == MAX_OPEN_CALLS {
             self.lost_ranges += u64::from(thread.calls.remove(0).wanted);
         }
-        thread.calls.push(OpenCall { correlation, call, wanted: asked && !self.paused && !thread.paused });
+        thread.calls.push(OpenCall {
+            correlation,
+            call,
+            walked_stack,
+            wanted: asked && !self.paused && !thread.paused,
+        });
         if head.small & INSTANT != 0 {
             thread.end_call(thread.calls.len() - 1, time, sink);
         } else if !matches!(class, CallClass::Wait | CallClass::Other) {
@@ -304,7 +329,8 @@ impl Decoder {
     ) {
         let thread = &mut self.threads[place];
         let wanted = !self.paused && !thread.paused && sink.is_recording_at(time);
-        let stack = thread.calls.iter().rev().find_map(|open| open.call.stack);
+        let stack =
+            thread.calls.iter().rev().find_map(|open| open.walked_stack).or(thread.functions.innermost());
         let mut origin = Origin { thread: thread.id, call: Some(id), scope: thread.scope(sink), stack };
         if origin.scope.is_none() && thread.runs_backward_pass {
             origin.scope = self.threads[MAIN].scope(sink);

@@ -4,6 +4,9 @@
 //! causes a record B on another thread, as a launch causes its kernel's record. Then A was committed
 //! before B was stamped. So if B is within the horizon, A is visible to this pass and has the earlier
 //! stamp: an effect is never read before its cause, and nothing downstream has to wait or sort.
+//!
+//! A probe's record causes nothing on other threads, and only a pause there affects it. So it may be read ahead of
+//! theirs, which spares busy threads from taking turns at every record.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -13,7 +16,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashMap;
 use wavetap_wire::Segment;
 use wavetap_wire::clock::Stamp;
-use wavetap_wire::record::{Head, PREFIX_WORDS};
+use wavetap_wire::probes::SPARE_LANE;
+use wavetap_wire::record::{Head, Kind, PREFIX_WORDS, Probe};
 
 /// Days on either clock. A stamp that far past the horizon is damage, and waiting for it would stall its thread.
 const FAR_FUTURE: u64 = 1 << 50;
@@ -28,9 +32,32 @@ pub struct Record<'a> {
 pub struct Records<'a> {
     words: &'a [AtomicU64],
     until: Stamp,
+    /// Never the earlier of the two.
+    probes_until: Stamp,
 }
 
 impl<'a> Records<'a> {
+    fn new(words: &'a [AtomicU64], until: Stamp) -> Records<'a> {
+        Records { words, until, probes_until: until }
+    }
+
+    #[inline(always)]
+    pub fn starts_with_probe(&self) -> bool {
+        self.words.first().is_some_and(|head| head.load(Relaxed) as u8 >= Kind::Enter as u8)
+    }
+
+    /// The next record, if it is a probe's.
+    #[inline(always)]
+    pub fn next_probe(&mut self) -> Option<((Kind, Probe), Stamp)> {
+        let ([head, stamp], rest) = self.words.split_first_chunk()?;
+        let (head, stamp) = (head.load(Relaxed), Stamp(stamp.load(Relaxed)));
+        let kind = Kind::from_byte(head as u8).filter(|kind| *kind as u8 >= Kind::Enter as u8)?;
+        (stamp <= self.probes_until).then(|| {
+            self.words = rest;
+            ((kind, Probe::unpack(head)), stamp)
+        })
+    }
+
     #[inline(always)]
     fn peek(&self) -> Option<Record<'a>> {
         let ([head, stamp], rest) = self.words.split_first_chunk()?;
@@ -59,6 +86,13 @@ struct Queue {
 }
 
 impl Queue {
+    fn unread<'a>(&self, segment: Segment<'a>, horizon: Stamp) -> impl Iterator<Item = Record<'a>> {
+        self.chunks.iter().enumerate().flat_map(move |(place, &(_, index))| {
+            let (chunk, offset) = (&segment.chunks[index], if place == 0 { self.offset } else { 0 });
+            Records::new(chunk.words.get(offset..chunk.committed().0).unwrap_or_default(), horizon)
+        })
+    }
+
     /// The unread words and the stamp of their first record. Chunks that are done with are released.
     fn front<'a>(
         &mut self,
@@ -70,7 +104,7 @@ impl Queue {
             let index = self.chunks.front()?.1;
             let (filled, sealed) = segment.chunks[index].committed();
             let words = segment.chunks[index].words.get(self.offset..filled).unwrap_or_default();
-            match (Records { words, until: horizon }).peek() {
+            match Records::new(words, horizon).peek() {
                 Some(first) if first.stamp.0.saturating_sub(horizon.0) < FAR_FUTURE => {
                     return Some((first.stamp, words));
                 }
@@ -91,6 +125,8 @@ pub struct Merger {
     queues: HashMap<u32, Queue>,
     /// Stretches that held no records, each at least one event.
     pub damaged_chunks: u64,
+    /// It takes a look at all records beforehand.
+    pub lets_probes_lead: bool,
 }
 
 impl Merger {
@@ -114,14 +150,24 @@ impl Merger {
             let front = queue.front(segment, horizon, damaged).filter(|(stamp, _)| *stamp <= horizon);
             due.extend(front.map(|(stamp, _)| Reverse((stamp, place))));
         }
+        // A thread's two lanes are one sequence of calls.
+        let due_tids = due.iter().map(|Reverse((_, place))| *queues[*place].0);
+        let interrupted: Vec<_> = due_tids.filter(|tid| tid & SPARE_LANE != 0).collect();
+        let lead = (self.lets_probes_lead && due.len() > 1).then(|| {
+            let is_pause = |record: &Record| record.head.kind == Kind::Pause;
+            let pauses = queues.iter().filter_map(|(_, queue)| queue.unread(segment, horizon).find(is_pause));
+            pauses.map(|pause| pause.stamp).min().unwrap_or(horizon)
+        });
         while let Some(Reverse((_, place))) = due.pop() {
             let (until, (tid, queue)) = (due.peek().map_or(horizon, |next| next.0.0), &mut queues[place]);
+            let lead = lead.filter(|_| !interrupted.contains(&(**tid | SPARE_LANE)));
+            let probes_until = lead.map_or(until, |lead| lead.max(until));
             while let Some((stamp, words)) = queue.front(segment, horizon, damaged) {
                 if stamp > until {
                     due.extend((stamp <= horizon).then_some(Reverse((stamp, place))));
                     break;
                 }
-                let mut records = Records { words, until };
+                let mut records = Records { words, until, probes_until };
                 visit(**tid, &mut records);
                 queue.offset += words.len() - records.words.len();
             }

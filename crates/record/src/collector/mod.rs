@@ -1,5 +1,6 @@
 //! Owns every process's shared memory, and turns the records there into the journal's events.
 
+mod call_tree;
 mod cpu;
 mod decoder;
 mod description;
@@ -11,6 +12,7 @@ mod merge;
 mod modules;
 mod placement;
 mod selection;
+mod shadow_stack;
 mod silence;
 mod sink;
 mod telemetry;
@@ -27,7 +29,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use wavetap_formats::journal::JournalWriter;
 use wavetap_model::{
-    Definition, LossCause, NoteKind, Process, ProcessId, Run, RunId, ThreadId, Timestamp, units,
+    Coverage, Definition, LossCause, NoteKind, Process, ProcessId, Run, RunId, ThreadId, Timestamp, units,
 };
 use wavetap_wire::clock::{Clock, Stamp, boot_time_ns};
 use wavetap_wire::{Obstacle, Session};
@@ -124,6 +126,15 @@ impl Collector {
 
     pub fn regions(&self) -> Regions {
         self.sink.regions.clone()
+    }
+
+    /// Stores a module's coverage, of any size.
+    pub fn cover(&mut self, coverage: Coverage) {
+        self.sink.saw_events = true;
+        coverage
+            .into_parts()
+            .into_iter()
+            .for_each(|part| self.sink.journal.define(&Definition::Coverage(part)));
     }
 
     pub fn note(&mut self, kind: NoteKind, text: String) {
@@ -324,6 +335,8 @@ impl Source {
             self.description = describe(self.description.pid, header, self.description.started);
             sink.journal.define(&Definition::Process(self.id, self.description.clone()));
         }
+        // Any range may begin or end a selection, which is a pause.
+        self.merger.lets_probes_lead = !sink.call_tree.is_empty() && sink.selected_ranges.is_empty();
         self.merger
             .read(self.memory.segment(), horizon, |tid, records| self.decoder.decode(tid, records, sink));
         self.note_if_first(sink);

@@ -7,6 +7,7 @@ use wavetap_formats::journal::JournalWriter;
 use wavetap_model::*;
 use wavetap_wire::{Kinds, Schedule};
 
+use super::call_tree::CallTree;
 use super::cpu::Stacks;
 use crate::regions::Regions;
 use crate::{Sampling, Settings, Telemetry};
@@ -34,6 +35,7 @@ pub struct Sink {
     pub selected_ranges: Vec<String>,
     pub stacks: Stacks,
     pub regions: Regions,
+    pub call_tree: CallTree,
     /// Of threads that were running.
     pub samples: u64,
     pub put_off_samples: u64,
@@ -47,6 +49,7 @@ pub struct Sink {
     pub gpu_unavailable: bool,
     pub saw_events: bool,
     pub saw_markers: bool,
+    pub saw_too_deep_call: bool,
     pub is_attached: bool,
     pub first_with_events: Option<Process>,
     names: HashMap<Rc<str>, NameId>,
@@ -85,6 +88,7 @@ impl Sink {
             selected_ranges: settings.selected_ranges.clone(),
             stacks: Stacks::default(),
             regions: Regions::default(),
+            call_tree: CallTree::default(),
             samples: 0,
             put_off_samples: 0,
             tracks: HashMap::default(),
@@ -97,6 +101,7 @@ impl Sink {
             gpu_unavailable: false,
             saw_events: false,
             saw_markers: false,
+            saw_too_deep_call: false,
             is_attached: false,
             first_with_events: None,
             names: HashMap::default(),

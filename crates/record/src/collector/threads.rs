@@ -1,4 +1,4 @@
-//! What is open on one thread: its ranges and API calls, and the names that its records point to.
+//! What is open on one thread: its ranges, functions and API calls, and the names that its records point to.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +8,7 @@ use wavetap_wire::record::{FIRST_PART, LAST_PART, MARKER_NAME, MAX_NAME_BYTES, N
 
 use super::cpu::ThreadStack;
 use super::merge::Record;
+use super::shadow_stack::ShadowStack;
 use super::sink::Sink;
 
 /// Work is credited to this many of the outermost open ranges of each kind.
@@ -31,6 +32,7 @@ pub struct OpenCall {
     pub correlation: u64,
     /// Its end is not known yet.
     pub call: Call,
+    pub walked_stack: Option<StackId>,
     pub wanted: bool,
 }
 
@@ -47,6 +49,7 @@ pub struct ThreadState {
     /// Ranges whose end was never stored, or that lay too deep.
     pub lost_ranges: u64,
     pub stack: ThreadStack,
+    pub functions: ShadowStack,
     latest: Timestamp,
     names: Vec<NameId>,
     partial_name: Vec<u8>,
@@ -69,6 +72,7 @@ impl ThreadState {
             library: None,
             lost_ranges: 0,
             stack: ThreadStack::default(),
+            functions: ShadowStack::default(),
             latest: Timestamp(0),
             names: Vec::new(),
             partial_name: Vec::new(),
@@ -192,6 +196,7 @@ impl ThreadState {
         for range in std::mem::take(&mut self.nested).into_iter().flatten().rev() {
             self.emit(range, MarkerKind::Nested, end, true, sink);
         }
+        self.functions.end(end, self.id, sink);
         (self.names, self.stack) = Default::default();
     }
 

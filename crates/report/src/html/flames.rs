@@ -1,13 +1,26 @@
 //! Flame graphs, with the callers above.
 
-use wavetap_analysis::{Branch, Report};
+use wavetap_analysis::{Branch, CallBranch, Report};
 use wavetap_model::units::{duration, percent};
 
 use super::{each, escape};
 use crate::layout::abridge;
 
+/// Of the traced time, for a frame to be drawn.
+const SMALLEST_PART: u64 = 1000;
+
 pub fn section(report: &Report) -> String {
+    let as_branch = |&CallBranch { ref short_name, depth, total_ns, self_ns, .. }: &CallBranch| Branch {
+        name: short_name.clone(),
+        depth,
+        total_ns,
+        self_ns,
+        kind: "native",
+    };
+    let is_visible = |branch: &&CallBranch| branch.total_ns > report.functions.traced_ns / SMALLEST_PART;
+    let traced: Vec<_> = report.functions.tree.iter().filter(is_visible).map(as_branch).collect();
     let trees = [
+        ("Time in traced functions", &traced),
         ("CPU time", &report.samples.tree),
         ("GPU time, by the stack that launched it", &report.launch_stacks.tree),
         ("Time off the CPU, summed over threads", &report.waits.tree),

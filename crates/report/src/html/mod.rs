@@ -72,6 +72,8 @@ pub fn html(report: &Report, timeline: &Timeline, options: &Options) -> String {
         ("gaps", "Idle time", tables(Section::Gaps)),
         ("ranges", "Ranges and operators", tables(Section::Ranges)),
         ("api", "API calls", tables(Section::Api)),
+        ("functions", "Functions", tables(Section::Functions)),
+        ("coverage", "Coverage", tables(Section::Coverage)),
         ("cpu", "CPU", tables(Section::Cpu)),
         ("telemetry", "Telemetry", tables(Section::Telemetry)),
     ];

@@ -195,6 +195,10 @@ pub enum OutputFormat {
     Folded,
     /// Call trees, *_wall_clock.txt and *_sampling_*_clock.txt
     Text,
+    /// Coverage for genhtml and editors, *_coverage.info
+    Lcov,
+    /// Each function with its calls and the blocks that ran, *_coverage.txt
+    Coverage,
     /// With run, only the journal
     None,
 }
@@ -209,6 +213,8 @@ pub fn formats(asked: &[OutputFormat]) -> Vec<Format> {
         (OutputFormat::Otf2, Format::Otf2),
         (OutputFormat::Folded, Format::Folded),
         (OutputFormat::Text, Format::CallTrees),
+        (OutputFormat::Lcov, Format::Lcov),
+        (OutputFormat::Coverage, Format::Coverage),
     ];
     let formats: Vec<_> =
         known.into_iter().filter(|(name, _)| asked.contains(name)).map(|(_, format)| format).collect();

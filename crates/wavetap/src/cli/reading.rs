@@ -58,6 +58,14 @@ pub struct Analyze {
     #[arg(long)]
     pub cpu: bool,
 
+    /// Every traced function with its calls, self and total time, and the call tree
+    #[arg(long)]
+    pub functions: bool,
+
+    /// The functions, blocks and lines of each module that ran
+    #[arg(long)]
+    pub coverage: bool,
+
     /// The mean and the most of each telemetry track
     #[arg(long)]
     pub telemetry: bool,

@@ -7,7 +7,7 @@ use wavetap_model::*;
 use crate::amd::reading::{self, KnownKernel, Reader, define_kernel};
 use crate::import::sqlite::{Row, Sqlite, quoted};
 use crate::import::{Fault, Import};
-use crate::rocpd::parts::{LOST_TAG, NOTE_KINDS_TAG, NOTES_TAG, Part};
+use crate::rocpd::parts::{COVERAGE_TAG, LOST_TAG, NOTE_KINDS_TAG, NOTES_TAG, Part};
 
 type Result<T> = std::result::Result<T, Fault>;
 
@@ -92,6 +92,11 @@ impl<'a> Context<'a> {
         for text in serde_json::from_str::<Vec<String>>(list(NOTES_TAG)).unwrap_or_default() {
             import.note(kinds.next().unwrap_or(NoteKind::Remark), text);
         }
+        let modules = serde_json::from_str::<Vec<Coverage>>(list(COVERAGE_TAG)).unwrap_or_default();
+        import
+            .catalog
+            .coverage
+            .extend(modules.into_iter().filter(Coverage::is_sound).flat_map(Coverage::into_parts));
         if self.part.is_newer_than_known() {
             let version = list("schema_version");
             import.note(

@@ -172,6 +172,8 @@ impl Regions {
         let (parent, details) = (call_id(row.number()), row.json());
         head.origin.stack = details["frame"].as_u64().and_then(|frame| self.frames.get(&frame).copied());
         match category {
+            // Of the regions that are no API's, only a function's call has a frame.
+            Category::Marker(_) if head.origin.stack.is_some() => self.function(context, head, &details),
             Category::Marker(domain) if is_instant && (domain.is_some() || details["message"].is_null()) => {
                 self.telemetry += 1
             }
@@ -191,6 +193,18 @@ impl Regions {
             }
         }
         Ok(())
+    }
+
+    fn function(&self, context: &mut Context, Head { span, origin }: Head, details: &Value) {
+        context.import.add(Event::Function(FunctionCall {
+            span,
+            thread: origin.thread,
+            stack: origin.stack.unwrap_or_default(),
+            caller: details["caller"].as_u64().and_then(|frame| self.frames.get(&frame).copied()),
+            depth: details["depth"].as_u64().unwrap_or(0) as u32,
+            recursive: details["recursive"] == true,
+            unfinished: details["unfinished"] == true,
+        }));
     }
 }
 

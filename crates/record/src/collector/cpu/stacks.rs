@@ -49,8 +49,19 @@ impl Stacks {
                 self.is_full = true;
                 caller
             }
-            _ => *self.ids.entry(stack).or_insert(self.all.push(stack)),
+            _ => self.enter_past_limit(caller, function, line),
         }
+    }
+
+    /// For those who keep to a limit of their own.
+    pub fn enter_past_limit(&mut self, caller: Option<StackId>, function: FunctionId, line: u32) -> StackId {
+        *self.ids.entry(Stack { caller, function, line }).or_insert_with_key(|stack| self.all.push(*stack))
+    }
+
+    /// `stack` or the nearest of its callers that is in `function`.
+    pub fn find_on_path(&self, stack: StackId, function: FunctionId) -> Option<StackId> {
+        std::iter::successors(Some(stack), |id| self.all[*id].caller)
+            .find(|id| self.all[*id].function == function)
     }
 
     pub fn remark(&mut self, caller: Option<StackId>, name: &str, journal: &mut JournalWriter) -> StackId {

@@ -1,5 +1,7 @@
 //! The shared-memory reader, fed by hand.
 
+mod probes;
+
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,12 +18,17 @@ use super::decoder::Decoder;
 use super::merge::Merger;
 use super::sink::Sink;
 use crate::Settings;
+use crate::regions::Regions;
 
 struct Memory(Vec<AtomicU64>);
 
 impl Memory {
     fn new() -> Memory {
-        Memory(std::iter::repeat_with(AtomicU64::default).take(17 * CHUNK_BYTES / 8).collect())
+        Memory::of_chunks(16)
+    }
+
+    fn of_chunks(count: usize) -> Memory {
+        Memory(std::iter::repeat_with(AtomicU64::default).take((count + 1) * CHUNK_BYTES / 8).collect())
     }
 
     fn segment(&self) -> Segment<'_> {
@@ -42,19 +49,25 @@ impl Memory {
         merger
     }
 
-    /// What a reader of the journal would see.
     fn decode(&self) -> (Vec<Event>, Vec<Loss>) {
+        let (events, recording) = self.decode_within(Span::new(0, u64::MAX), Regions::default());
+        (events, recording.catalog().losses.clone())
+    }
+
+    /// What a reader of the journal would see.
+    fn decode_within(&self, window: Span, regions: Regions) -> (Vec<Event>, Recording) {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let window = Span { start: Timestamp(0), end: Timestamp::MAX };
         let run = Run { window, ended: Some(Timestamp(1)), ..Run::default() };
         let journal = JournalWriter::start(file.reopen().unwrap(), file.path(), &run).unwrap();
         let settings = Settings { kinds: Kinds::MARKERS | Kinds::CUDA_CALLS, ..Settings::new(vec![]) };
         let mut sink = Sink::new(journal, &run, &settings, settings.schedule(0), false);
+        sink.regions = regions;
         let (id, process) = (sink.next_process(), Process::default());
         sink.journal.define(&Definition::Process(id, process.clone()));
         let mut decoder = Decoder::new(id, &process, 1, None, &mut sink);
-        self.merger()
-            .read(self.segment(), Stamp(1 << 40), |tid, records| decoder.decode(tid, records, &mut sink));
+        let mut merger = self.merger();
+        merger.lets_probes_lead = true;
+        merger.read(self.segment(), Stamp(1 << 40), |tid, records| decoder.decode(tid, records, &mut sink));
         decoder.finish(Timestamp(1 << 40), 0, &mut sink);
         sink.journal.end_blocks();
         sink.journal.save().unwrap();
@@ -64,7 +77,7 @@ impl Memory {
             events.extend_from_slice(block);
         }
         assert!(recording.catalog().notes.iter().all(|note| !note.text.contains("damaged")));
-        (events, recording.catalog().losses.clone())
+        (events, recording)
     }
 }
 
