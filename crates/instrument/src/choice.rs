@@ -53,9 +53,9 @@ pub struct Choice {
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
     pub internals: Internals,
-    /// An empty list is all.
-    pub linkages: Vec<Linkage>,
-    pub visibilities: Vec<Visibility>,
+    /// `None` is all.
+    pub linkages: Option<Vec<Linkage>>,
+    pub visibilities: Option<Vec<Visibility>>,
     pub instructions: u32,
     pub bytes: u32,
     /// In place of those two, for a function with a loop.

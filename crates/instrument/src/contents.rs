@@ -79,7 +79,8 @@ impl Study<'_> {
             let mut lines: Vec<_> = places.map(&mut number).collect();
             lines.sort_unstable();
             lines.dedup();
-            let block = CoveredBlock { address: block.start.into(), bytes: block.len() as u32, count: 0, lines };
+            let block =
+                CoveredBlock { address: block.start.into(), bytes: block.len() as u32, count: 0, lines };
             functions.last_mut().expect("a function's own counter comes first").blocks.push(block);
         }
         Coverage { module: self.file.path.to_string_lossy().into(), files, functions }

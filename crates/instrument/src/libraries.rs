@@ -18,7 +18,8 @@ const SUPPORT: &str = "libunwind* libelf libdw libdwarf libbfd libLLVM* libclang
 const VENDORS: &str = "libcudart libcublas* libcudnn* libcufft* libcufile* libcurand libcusolver* libcusparse* \
     libcutensor* libnccl libnvrtc* libnvJitLink libnvshmem* libnpp* librocblas librocfft librocrand librocsolver \
     librocsparse libhipblas* libhipfft libhiprand libhiprtc* libhipsolver libhipsparse* libMIOpen librccl";
-const INSTALLED_FOLDERS: [&str; 6] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/cuda", "/opt/rocm"];
+const INSTALLED_FOLDERS: [&str; 6] =
+    ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/cuda", "/opt/rocm"];
 
 /// Why a whole module gets no probes. Each reads on from its name.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -33,7 +34,9 @@ pub enum LeftAlone {
     NotNamed,
     #[error("is excluded")]
     Excluded,
-    #[error("is an internal library; name it with --modules, or rocprof-sys-instrument's --internal-module-include")]
+    #[error(
+        "is an internal library; name it with --modules, or rocprof-sys-instrument's --internal-module-include"
+    )]
     Internal,
     #[error("is a library of the system or of a GPU's vendor; name it with --modules")]
     Installed,
@@ -61,7 +64,8 @@ fn stem(path: &Path) -> String {
 
 fn is_among(list: &str, file: &ModuleFile) -> bool {
     file.paths().map(stem).iter().any(|stem| {
-        list.split(' ').any(|name| name.strip_suffix('*').map_or(name == stem, |start| stem.starts_with(start)))
+        list.split(' ')
+            .any(|name| name.strip_suffix('*').map_or(name == stem, |start| stem.starts_with(start)))
     })
 }
 
@@ -111,7 +115,9 @@ impl Choice {
         } else if is_named || file.is_main {
             Ok(Admission::Whole)
         } else if self.internal_libraries.has(file) {
-            (!self.internal_function_include.is_empty()).then_some(Admission::ByName).ok_or(LeftAlone::Internal)
+            (!self.internal_function_include.is_empty())
+                .then_some(Admission::ByName)
+                .ok_or(LeftAlone::Internal)
         } else if self.skips_installed_libraries && is_installed(file) {
             Err(LeftAlone::Installed)
         } else {
@@ -132,7 +138,8 @@ impl Choice {
             &self.internal_function_include,
             &self.internal_module_include,
         ];
-        self.max_library_functions.filter(|_| !file.is_main && asking.iter().all(|patterns| patterns.is_empty()))
+        self.max_library_functions
+            .filter(|_| !file.is_main && asking.iter().all(|patterns| patterns.is_empty()))
     }
 }
 
@@ -142,7 +149,11 @@ mod tests {
 
     #[test]
     fn a_stem_has_no_version() {
-        let paths = ["/lib/libc-2.31.so", "libz-a147dcb0.so.1.2", "libstdc++.so.6", "libhsa-runtime64.so.1", "app"];
-        assert_eq!(paths.map(|path| stem(path.as_ref())), ["libc", "libz", "libstdc++", "libhsa-runtime64", "app"]);
+        let paths =
+            ["/lib/libc-2.31.so", "libz-a147dcb0.so.1.2", "libstdc++.so.6", "libhsa-runtime64.so.1", "app"];
+        assert_eq!(
+            paths.map(|path| stem(path.as_ref())),
+            ["libc", "libz", "libstdc++", "libhsa-runtime64", "app"]
+        );
     }
 }

@@ -110,9 +110,10 @@ impl<'a> Named<'a> {
     pub fn of_loop(&self, address: u32, labels: Labels) -> (String, Declaration) {
         let name = self.labelled(Labels { file: false, line: false, ..labels });
         match self.sources.and_then(|sources| sources.lines(address, address + 1).pop()) {
-            Some((file, line)) => {
-                (format!("{name} [loop at {}:{line}]", file_name(file)), Declaration { file: file.into(), line })
-            }
+            Some((file, line)) => (
+                format!("{name} [loop at {}:{line}]", file_name(file)),
+                Declaration { file: file.into(), line },
+            ),
             None => (format!("{name} [loop at {address:#x}]"), Declaration::default()),
         }
     }

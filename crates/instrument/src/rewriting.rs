@@ -55,7 +55,8 @@ pub fn rewrite(
 ) -> Result<(Vec<u8>, Tally), Skip> {
     study(file, choice, Extent::Possible, |study| {
         let Contents { regions, coverage, tally } = study.contents();
-        let region = |(Function { kind, name, file, .. }, line)| (name, kind == FunctionKind::Nameless, file, line);
+        let region =
+            |(Function { kind, name, file, .. }, line)| (name, kind == FunctionKind::Nameless, file, line);
         let regions = regions.into_iter().map(region).collect();
         let manifest = Manifest { version: VERSION, stored, tally, regions, coverage };
         let json = serde_json::to_vec(&manifest).expect("its keys are all text");

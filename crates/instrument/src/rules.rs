@@ -70,7 +70,12 @@ fn unless(is_refused: bool, reason: Reason) -> Result<(), Reason> {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(choice: &'a Choice, survey: &'a Survey<'a>, file: &'a ModuleFile, admission: Admission) -> Self {
+    pub fn new(
+        choice: &'a Choice,
+        survey: &'a Survey<'a>,
+        file: &'a ModuleFile,
+        admission: Admission,
+    ) -> Self {
         Rules { choice, survey, file, admission, callees: RefCell::default() }
     }
 
@@ -158,11 +163,13 @@ impl<'a> Rules<'a> {
         let (survey, function) = (self.survey, named.function);
         let Limits { linkages, visibilities, .. } = limits;
         let (linkage, visibility) = named.binding();
-        unless(!linkages.is_empty() && !linkages.contains(&linkage), Reason::Linkage)?;
-        unless(!visibilities.is_empty() && !visibilities.contains(&visibility), Reason::Visibility)?;
+        unless(linkages.as_ref().is_some_and(|list| !list.contains(&linkage)), Reason::Linkage)?;
+        unless(visibilities.as_ref().is_some_and(|list| !list.contains(&visibility)), Reason::Visibility)?;
 
-        let (plain, looping) = ((limits.bytes, limits.instructions), (limits.loop_bytes, limits.loop_instructions));
-        let (bytes, instructions) = if plain != looping && survey.has_loop(function) { looping } else { plain };
+        let (plain, looping) =
+            ((limits.bytes, limits.instructions), (limits.loop_bytes, limits.loop_instructions));
+        let (bytes, instructions) =
+            if plain != looping && survey.has_loop(function) { looping } else { plain };
         unless(function.bytes < bytes, Reason::FewBytes(bytes))?;
         unless(function.instructions < instructions, Reason::FewInstructions(instructions))?;
         let is_tiny_leaf = function.instructions < limits.leaf_instructions
@@ -171,7 +178,8 @@ impl<'a> Rules<'a> {
         unless(is_tiny_leaf, Reason::TinyLeaf(limits.leaf_instructions))?;
 
         let excluded = &self.choice.instruction_exclude;
-        let has_excluded = || survey.disassembly(function).iter().flatten().any(|(_, text)| excluded.match_text(text));
+        let has_excluded =
+            || survey.disassembly(function).iter().flatten().any(|(_, text)| excluded.match_text(text));
         unless(!excluded.is_empty() && has_excluded(), Reason::Instruction)
     }
 }
@@ -179,6 +187,8 @@ impl<'a> Rules<'a> {
 impl Named<'_> {
     /// Those of its widest alias. A function that has lost its name was not exported.
     pub(crate) fn binding(&self) -> (Linkage, Visibility) {
-        self.aliases.first().map_or((Linkage::Local, Visibility::Default), |best| (best.linkage, best.visibility))
+        self.aliases
+            .first()
+            .map_or((Linkage::Local, Visibility::Default), |best| (best.linkage, best.visibility))
     }
 }

@@ -88,7 +88,8 @@ pub(crate) fn study<T>(
         wish(&rules, choice, place, &Named::new(function, survey.names(function.address), file, sources))
     };
     let verdicts: Vec<_> = survey.functions().iter().enumerate().map(verdict).collect();
-    let mut study = Study { file, choice, survey: &survey, sources, plan: plan(&survey, &verdicts), verdicts };
+    let mut study =
+        Study { file, choice, survey: &survey, sources, plan: plan(&survey, &verdicts), verdicts };
     if study.ask_for_less() {
         study.plan = plan(&survey, &study.verdicts);
     }
@@ -126,7 +127,8 @@ impl<'a> Study<'a> {
 
     /// What a function has got. One that cannot be patched says so, chosen or not.
     pub fn outcome(&self, function: usize) -> Result<Wish, Reason> {
-        let obstacle = self.survey.functions()[function].obstacle.or(self.plan.skipped.get(&function).copied());
+        let obstacle =
+            self.survey.functions()[function].obstacle.or(self.plan.skipped.get(&function).copied());
         obstacle.map_or(self.verdicts[function], |obstacle| Err(Reason::Obstacle(obstacle)))
     }
 
@@ -145,7 +147,8 @@ impl<'a> Study<'a> {
         }
         // Counting needs no room at the exits.
         for (function, obstacle) in &self.plan.skipped {
-            if let (Obstacle::NeedsTrap | Obstacle::Immovable, Ok(wish)) = (obstacle, &mut self.verdicts[*function])
+            if let (Obstacle::NeedsTrap | Obstacle::Immovable, Ok(wish)) =
+                (obstacle, &mut self.verdicts[*function])
                 && wish.time
                 && wish.count_calls
             {

@@ -33,13 +33,16 @@ impl Tally {
         self.left_out += other.left_out;
         self.refused += other.refused;
         self.needing_traps += other.needing_traps;
-        self.examples.extend(other.examples.iter().take(MAX_EXAMPLES.saturating_sub(self.examples.len())).cloned());
+        self.examples
+            .extend(other.examples.iter().take(MAX_EXAMPLES.saturating_sub(self.examples.len())).cloned());
     }
 
     pub fn describe(&self) -> String {
         let mut text = match self.probed {
             0 => "No function was probed".into(),
-            _ => format!("Probed {} in {}", counted(self.probed, "function"), counted(self.modules, "module")),
+            _ => {
+                format!("Probed {} in {}", counted(self.probed, "function"), counted(self.modules, "module"))
+            }
         };
         if self.left_out + self.refused == 0 {
             return text + ".";

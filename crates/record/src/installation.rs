@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::StatVfsMountFlags;
 use wavetap_formats::create_private_folder;
-use wavetap_wire::LAUNCHER_LINK;
+use wavetap_wire::{Kinds, LAUNCHER_LINK};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::{Error, Result};
@@ -51,6 +51,10 @@ impl Installation {
             }
         }
         Err(Error::NoPlaceForAgent(failures.join("; ")))
+    }
+
+    pub fn agent_for(&self, kinds: Kinds) -> &Path {
+        if kinds.has(Kinds::WRAPPED) { &self.wrapping_agent } else { &self.agent }
     }
 
     fn unpack_under(place: &Path) -> io::Result<Installation> {

@@ -16,7 +16,7 @@ const DEFAULT_PARENT: &str = "wavetap-output";
 
 #[derive(Clone)]
 pub enum Output {
-    /// A new one under `wavetap-output`.
+    /// A new one under `wavetap-output`, which the ranks of a launch share.
     NewFolder,
     /// The job has it to itself.
     Folder(PathBuf),
@@ -42,9 +42,13 @@ impl JournalFile {
                 JournalWriter::start(journal.copy()?, path, run).inspect_err(|_| journal.remove())?;
             Ok((writer, journal))
         };
+        let (parent, _turn_among_ranks): (&Path, _);
         let folder = match output {
             Output::NewFolder => {
-                create_dated_folder(DEFAULT_PARENT.as_ref()).map_err(unusable(DEFAULT_PARENT.as_ref()))?
+                parent = DEFAULT_PARENT.as_ref();
+                _turn_among_ranks = run.rank.map(|_| take_turn(parent)).transpose()?;
+                let shared = run.rank.and_then(|_| folder_of_job(parent, run));
+                shared.map_or_else(|| create_dated_folder(parent), Ok).map_err(unusable(parent))?
             }
             Output::Folder(folder) => folder.clone(),
             Output::Names(_) => {
@@ -97,6 +101,18 @@ fn program_name(run: &Run) -> String {
     let program = run.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
     let plain = |letter: char| if letter.is_alphanumeric() || "-_.+".contains(letter) { letter } else { '_' };
     program.trim_start_matches('.').chars().take(48).map(plain).collect()
+}
+
+/// The one that another rank of this launch has made.
+fn folder_of_job(parent: &Path, run: &Run) -> Option<PathBuf> {
+    const NEWEST: usize = 16;
+    let mut folders: Vec<_> =
+        fs::read_dir(parent).ok()?.filter_map(|entry| Some(entry.ok()?.path())).collect();
+    folders.sort_unstable();
+    let listed = |folder: PathBuf| Some((journals(&folder, |_| true, run).ok()?, folder));
+    let mut newest = folders.into_iter().rev().take(NEWEST).filter_map(listed);
+    let (found, folder) = newest.find(|(found, _)| found.iter().any(|journal| journal.is_our_job))?;
+    (!is_rerun(&found, run)).then_some(folder)
 }
 
 fn create_dated_folder(parent: &Path) -> io::Result<PathBuf> {

@@ -65,6 +65,11 @@ impl Program {
     }
 }
 
+/// Searches as a shell would.
+pub fn find_program(name: &OsStr) -> Result<PathBuf> {
+    Program::find(name).map(|program| program.path)
+}
+
 /// Replaces wavetap with the program, unprofiled. Returns only if that fails.
 pub fn become_program(words: &[OsString]) -> Error {
     Program::find(&words[0]).map_or_else(
@@ -88,8 +93,7 @@ pub fn variables(
             before.iter().map(OsString::as_os_str).chain(old.as_deref()).chain(after).collect();
         (name.into(), items.join(OsStr::new(separator)))
     };
-    let agent =
-        if session.kinds.has(Kinds::WRAPPED) { &installation.wrapping_agent } else { &installation.agent };
+    let agent = installation.agent_for(session.kinds);
     let (agent, plugin, kinds) = (agent.as_os_str(), installation.plugin.as_os_str(), session.kinds);
     let mut variables = vec![
         (OsStr::from_bytes(SESSION_VARIABLE.to_bytes()).into(), session.to_string().into()),

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use wavetap_model::{Exit, Host, NoteKind, Run, Span, Timestamp};
 use wavetap_wire::clock::{Clock, boot_time_ns};
-use wavetap_wire::{CHUNK_BYTES, Schedule, Session};
+use wavetap_wire::{CHUNK_BYTES, Kinds, Schedule, Session};
 
 use crate::attach::{Attach, Attachment};
 use crate::collector::Collector;
 use crate::naming::Claim;
 use crate::output::JournalFile;
+use crate::probes::Service;
 use crate::processes::{self, LiveProcess};
 use crate::program::{self, Program, release_inherited_descriptors};
 use crate::signals::{Keyboard, Signals, sleep_until_readable};
@@ -45,9 +46,19 @@ pub struct Recorder {
     exit: Option<Exit>,
     warning: Option<String>,
     collector: Collector,
+    /// `None` in an attach, and once the recording is over.
+    probes: Option<Service>,
+    has_coverage: bool,
     journal: JournalFile,
     naming: Option<Arc<Naming>>,
     tail: Tail,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Entry {
+    Launch,
+    Adopt(u32),
+    Attach,
 }
 
 /// The TSC is safe when the kernel, which checks that all cores agree, keeps time with it.
@@ -66,7 +77,7 @@ impl Recorder {
             release_inherited_descriptors();
             Ok(Target::Child(child))
         };
-        Ok(Recorder { warning: found.warning(), ..Recorder::begin(settings, None, launch)? })
+        Ok(Recorder { warning: found.warning(), ..Recorder::begin(settings, Entry::Launch, launch)? })
     }
 
     /// Records the process that started wavetap, which waits for `answer` to send it its new variables.
@@ -75,7 +86,7 @@ impl Recorder {
         pid: u32,
         answer: impl FnOnce(Vec<(OsString, OsString)>),
     ) -> Result<Recorder> {
-        Recorder::begin(settings, Some(pid), |installation, session, _| {
+        Recorder::begin(settings, Entry::Adopt(pid), |installation, session, _| {
             let mut variables = program::variables(installation, session, settings);
             let target = Target::Adopted(pid, LiveProcess::find(pid));
             variables.retain(|(name, _)| name != "LD_PRELOAD");
@@ -87,7 +98,7 @@ impl Recorder {
 
     /// Records a process that is running, until Enter, a signal, its duration or its end.
     pub fn attach(settings: &Settings, attach: Attach) -> Result<Recorder> {
-        Recorder::begin(settings, None, |installation, session, signals| {
+        Recorder::begin(settings, Entry::Attach, |installation, session, signals| {
             // With a duration, input that is piped belongs to the script around wavetap.
             let keyboard = Keyboard::watch(attach.duration.is_none());
             Attachment::start(attach, installation, session, || signals.relay(None))
@@ -97,9 +108,11 @@ impl Recorder {
 
     fn begin(
         settings: &Settings,
-        adopted_pid: Option<u32>,
+        entry: Entry,
         launch: impl FnOnce(&Installation, &Session, &mut Signals) -> Result<Target>,
     ) -> Result<Recorder> {
+        let adopted_pid = if let Entry::Adopt(pid) = entry { Some(pid) } else { None };
+        let asks_for_probes = settings.probes.is_some() && entry != Entry::Attach;
         let mut signals = Signals::take_over()?;
         let installation = Installation::unpack()?;
         let started = Timestamp(boot_time_ns());
@@ -109,7 +122,7 @@ impl Recorder {
         let uses_perf =
             settings.sampling.frequency > 0 || settings.sampling.scheduling || settings.telemetry.is_on();
         let session = Session {
-            kinds: settings.kinds,
+            kinds: settings.kinds | if asks_for_probes { Kinds::PROBES } else { Kinds::NONE },
             clock: choose_clock(),
             lossy: settings.lossy,
             backlog_limit: (settings.buffer_bytes / CHUNK_BYTES as u64).max(1) as u32,
@@ -128,9 +141,19 @@ impl Recorder {
         let launch = || {
             let tail = Tail::new(journal.copy()?);
             let collector = Collector::new(writer, &run, &session, settings)?;
-            Ok((tail, collector, launch(&installation, &session, &mut signals)?))
+            let open = || Service::open(session.socket, settings.probes.clone(), collector.regions());
+            let probes = (entry != Entry::Attach).then(open).transpose();
+            let probes = probes.map_err(Error::trying_to("listen for the program"))?;
+            Ok((tail, collector, probes, launch(&installation, &session, &mut signals)?))
         };
-        let (tail, mut collector, target) = launch().inspect_err(|_: &Error| journal.remove())?;
+        let (tail, mut collector, mut probes, target) = launch().inspect_err(|_: &Error| journal.remove())?;
+        if let Some(Err(error)) = probes.as_ref().map(Service::start) {
+            probes = None;
+            collector.note(
+                NoteKind::Warning,
+                format!("No probes were served: no thread could be started ({error})."),
+            );
+        }
         collector.expected_pid = Some(target.pid());
         let (session, wait_for_children) = (session.to_string(), settings.wait_for_children);
         Ok(Recorder {
@@ -142,6 +165,8 @@ impl Recorder {
             exit: None,
             warning: None,
             collector,
+            probes,
+            has_coverage: false,
             journal,
             naming: if let Output::Names(naming) = &settings.output { Some(naming.clone()) } else { None },
             tail,
@@ -167,6 +192,11 @@ impl Recorder {
         shared.map_or(Ok(None), |naming| naming.siblings_if_last(&self.journal, &self.run))
     }
 
+    /// Known only after `record`.
+    pub fn has_coverage(&self) -> bool {
+        self.has_coverage
+    }
+
     /// A reader at the start of the journal.
     pub fn tail(&self) -> Tail {
         self.tail.clone()
@@ -184,6 +214,7 @@ impl Recorder {
             self.save(observer, &mut saved)
         });
         self.collector.stop();
+        self.probes = None;
         if let Target::Attached(attachment, _) = &self.target {
             attachment.leave();
         }
@@ -308,6 +339,7 @@ impl Recorder {
 
     fn finish(&mut self) {
         self.collector.pass(true);
+        self.has_coverage = self.probes.as_ref().is_some_and(|probes| probes.finish(&mut self.collector));
         let unseen = "The program did not load the agent, so it was not recorded. It may be statically linked, have \
             file capabilities, or have ended while it was being loaded.";
         let unseen = (self.exit.is_some() && self.collector.expected_pid.is_some()).then(|| unseen.into());

@@ -1,6 +1,8 @@
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 
+use wavetap_instrument::Choice;
 use wavetap_wire::{Kinds, Pausing, Schedule, Windows};
 
 use crate::{Output, rank_in_environment};
@@ -102,6 +104,8 @@ pub struct Settings {
     /// The program and its arguments; never empty.
     pub command: Vec<OsString>,
     pub kinds: Kinds,
+    /// The functions to probe as they are loaded. Rewritten files are recorded in any case.
+    pub probes: Option<Arc<Choice>>,
     pub sampling: Sampling,
     pub telemetry: Telemetry,
     /// One after another; never empty.
@@ -133,6 +137,7 @@ impl Settings {
         Settings {
             command,
             kinds: Kinds::MARKERS | work | Kinds::CUDA_CALLS | Kinds::HIP_CALLS | Kinds::RCCL,
+            probes: None,
             sampling: Sampling::at(0),
             telemetry: Telemetry::NONE,
             periods: vec![Period::ALWAYS],

@@ -56,14 +56,16 @@ impl<'a> Declarations<'a> {
 
     pub fn place(&self, unit_offset: usize, address: u64) -> Option<Declaration> {
         let function = self.function(unit_offset, address)?;
-        let (holder, AttributeValue::FileIndex(index)) = self.inherited(function, gimli::DW_AT_decl_file)? else {
+        let (holder, AttributeValue::FileIndex(index)) = self.inherited(function, gimli::DW_AT_decl_file)?
+        else {
             return None;
         };
         let unit = self.unit(holder.0)?;
         let header = unit.line_program.as_ref()?.header();
         let file = header.file(index)?;
         let folder = file.directory(header).filter(|_| file.directory_index() != 0);
-        let rest = folder.into_iter().chain([file.path_name()]).filter_map(|part| unit.attr_string(part).ok());
+        let rest =
+            folder.into_iter().chain([file.path_name()]).filter_map(|part| unit.attr_string(part).ok());
         let path: PathBuf = unit.comp_dir.into_iter().chain(rest).map(text).collect();
         let line = self.inherited(function, gimli::DW_AT_decl_line).and_then(|(_, line)| line.udata_value());
         Some(Declaration { file: path.to_string_lossy().into(), line: line.unwrap_or(0) as u32 })
@@ -94,7 +96,9 @@ impl<'a> Declarations<'a> {
     }
 
     fn type_of(&self, entry: Entry, depth: usize) -> String {
-        let Some((holder, reference)) = self.inherited(entry, gimli::DW_AT_type) else { return "void".into() };
+        let Some((holder, reference)) = self.inherited(entry, gimli::DW_AT_type) else {
+            return "void".into();
+        };
         let found = self.follow(holder, reference).filter(|_| depth < MAX_DEPTH);
         found.and_then(|found| self.spell(found, depth + 1)).unwrap_or("?".into())
     }

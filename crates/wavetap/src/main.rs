@@ -1,5 +1,6 @@
 //! The command line.
 
+mod adoption;
 mod analyze;
 mod attach;
 mod check;
@@ -7,6 +8,7 @@ mod cli;
 mod convert;
 mod diff;
 mod followers;
+mod instrument;
 mod query;
 mod reading;
 mod recording;
@@ -34,6 +36,8 @@ fn main() -> ExitCode {
         Command::RocprofSysSample(Box::new(rocprof_sys::Options::parse()))
     } else if shims::called_as(rocprof_sys::ATTACH) {
         Command::RocprofSysAttach(rocprof_sys::AttachOptions::parse())
+    } else if let Some(options) = rocprof_sys::InstrumentOptions::parse_if_called() {
+        Command::RocprofSysInstrument(Box::new(options))
     } else {
         rocpd::parse_if_called_as().map_or_else(Command::parse, |command| Command::Rocpd(Box::new(command)))
     };
@@ -41,8 +45,10 @@ fn main() -> ExitCode {
         Command::Check(options) => check::check(&options),
         Command::Run(options) => run::run(options),
         Command::Sample(options) => run::sample(options),
+        Command::Instrument(options) => instrument::instrument(*options),
         Command::Attach(options) => attach::attach(options),
         Command::RocprofSysAttach(options) => rocprof_sys::attach(options),
+        Command::RocprofSysInstrument(options) => rocprof_sys::instrument(&options),
         Command::RocprofSysRun(options) => rocprof_sys::run(*options, false),
         Command::RocprofSysSample(options) => rocprof_sys::run(*options, true),
         Command::Analyze(options) => reading::guarded(analyze::analyze, &options),
@@ -55,6 +61,8 @@ fn main() -> ExitCode {
         Command::Rocprofv3(options) => rocprofv3::run(*options),
         Command::Shims(options) => shims::make(&options.folder),
         Command::Adopt => rocprofv3::adopt(),
+        Command::BootRewritten { role } => instrument::boot(role),
+        Command::AdoptRewritten => instrument::adopt(),
         Command::ProbeCpu => check::cpu::probe(),
         Command::ProbeCuda => check::cuda::probe(),
         Command::ProbeRocm => check::rocm::probe(),

@@ -44,12 +44,13 @@ impl Plan {
 
     fn export(
         &self,
+        formats: &[Format],
         open: impl Fn() -> Result<Recording> + Clone + Send + 'static,
     ) -> (Vec<Follower<Exported>>, Drafts) {
         let start = |format: &Format| {
             followers::export(open.clone(), *format, self.style.clone(), self.routing.clone())
         };
-        let (exports, drafts) = self.formats.iter().map(start).unzip();
+        let (exports, drafts) = formats.iter().map(start).unzip();
         (exports, Drafts(drafts))
     }
 }
@@ -60,8 +61,11 @@ pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> (String, Exit)
     let (path, tail) = (recorder.journal().unwrap_or("The journal".as_ref()).to_owned(), recorder.tail());
     let follow = move || Recording::from_reader(&path, Box::new(tail.clone()));
     let analysis = followers::analyze(follow.clone());
-    let (mut exports, mut drafts) =
-        if recorder.shares_names() { (vec![], Drafts(vec![])) } else { plan.export(follow) };
+    let (mut exports, mut drafts) = if recorder.shares_names() {
+        (vec![], Drafts(vec![]))
+    } else {
+        plan.export(&plan.formats, follow.clone())
+    };
 
     let recorded = recorder.record(&mut drafts);
     if let Err(error) = &recorded {
@@ -74,7 +78,19 @@ pub fn record_and_report(recorder: &mut Recorder, plan: &Plan) -> (String, Exit)
     let mut to_read = total;
     if let Some(journals) = siblings.as_ref().map(|siblings| siblings.journals.clone()) {
         to_read = journals.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
-        (exports, drafts) = plan.export(move || Recording::open(&journals));
+        (exports, drafts) = plan.export(&plan.formats, move || Recording::open(&journals));
+    } else if recorder.has_coverage() && !recorder.shares_names() {
+        // Only now is it known of a rewritten file.
+        let mut missing = vec![Format::Coverage, Format::Lcov];
+        missing.retain(|format| !plan.formats.contains(format));
+        let without_events = move || {
+            let mut recording = follow()?;
+            recording.narrow_to(Vec::new());
+            Ok(recording)
+        };
+        let (more, Drafts(their_drafts)) = plan.export(&missing, without_events);
+        exports.extend(more);
+        drafts.0.extend(their_drafts);
     }
     let mut give_up = || {
         interrupted |= recorder.idle(Duration::ZERO);

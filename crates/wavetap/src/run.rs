@@ -10,6 +10,7 @@ use wavetap_model::Exit;
 use wavetap_record::{GpuMetric, Kinds, Output, Period, Recorder, Sampling, Settings, Telemetry, exit_as};
 
 use crate::cli::{self, Profile, Trace, usage_error};
+use crate::instrument;
 use crate::recording::{Plan, record_and_report};
 use crate::terminal::to_stderr;
 
@@ -36,11 +37,17 @@ pub fn look_closely(options: &mut cli::Recording) {
 
 /// Returns only if the program could not be started.
 pub fn run(cli::Run { recording, wait_children, command }: cli::Run) -> Result<()> {
-    let formats = cli::formats(&recording.format);
-    let mut recorder = Recorder::start(&Settings {
-        wait_for_children: wait_children,
-        ..settings(recording, split_if_quoted(command))
-    })?;
+    let (formats, command) = (cli::formats(&recording.format), split_if_quoted(command));
+    let environment = instrument::unset_variables(&instrument::stored_in_program(&command[0]));
+    launch(
+        &Settings { wait_for_children: wait_children, environment, ..settings(recording, command) },
+        formats,
+    )
+}
+
+/// Returns only if the program could not be started.
+pub fn launch(settings: &Settings, formats: Vec<Format>) -> Result<()> {
+    let mut recorder = Recorder::start(settings)?;
     record_beside_journal(&mut recorder, formats);
     exit_as(recorder.wait_for_exit())
 }
@@ -85,7 +92,7 @@ pub fn settings(options: cli::Recording, command: Vec<OsString>) -> Settings {
 }
 
 /// A lone word is split, unless it is the path of a file that has spaces in its name.
-fn split_if_quoted(command: Vec<OsString>) -> Vec<OsString> {
+pub fn split_if_quoted(command: Vec<OsString>) -> Vec<OsString> {
     let [line] = &command[..] else { return command };
     let Some(line) = line.to_str().filter(|line| !Path::new(line).is_file()) else { return command };
     let is_operator = |word: &String| {

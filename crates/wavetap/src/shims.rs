@@ -18,9 +18,15 @@ pub fn make(folder: &Path) -> Result<()> {
     let remedy =
         |path: &Path| format!("cannot make {}; choose a folder that you can write to", path.display());
     fs::create_dir_all(folder).with_context(|| remedy(folder))?;
-    let names = [rocprofv3::NAME, rocprof_sys::RUN, rocprof_sys::SAMPLE, rocprof_sys::ATTACH]
-        .into_iter()
-        .chain(rocpd::NAMES.map(|(name, _)| name));
+    let names = [
+        rocprofv3::NAME,
+        rocprof_sys::RUN,
+        rocprof_sys::SAMPLE,
+        rocprof_sys::ATTACH,
+        rocprof_sys::INSTRUMENT,
+    ]
+    .into_iter()
+    .chain(rocpd::NAMES.map(|(name, _)| name));
     let links: Vec<_> = names.map(|name| folder.join(name)).collect();
     for link in links.iter().filter(|link| link.symlink_metadata().is_ok()) {
         let is_ours =

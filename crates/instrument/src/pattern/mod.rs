@@ -97,14 +97,16 @@ impl Patterns {
 
     /// From its first letter to its last.
     pub(crate) fn match_whole(&self, text: &str) -> bool {
-        let spans = |pattern: &Pattern| pattern.regex.find(text).is_some_and(|found| found.len() == text.len());
+        let spans =
+            |pattern: &Pattern| pattern.regex.find(text).is_some_and(|found| found.len() == text.len());
         self.iter().any(|pattern| spans(pattern) && pattern.finds(text))
     }
 
     /// Only a pattern with a slash sees the folders, whose names are seldom meant.
     pub(crate) fn match_path(&self, path: &Path) -> bool {
         let (whole, name) = (path.to_string_lossy(), path.file_name().unwrap_or_default().to_string_lossy());
-        self.iter().any(|pattern| pattern.finds(&name) || pattern.as_str().contains('/') && pattern.finds(&whole))
+        self.iter()
+            .any(|pattern| pattern.finds(&name) || pattern.as_str().contains('/') && pattern.finds(&whole))
     }
 
     /// As it is, demangled, and without its types.
@@ -157,9 +159,14 @@ mod tests {
         ] {
             let name = readable(symbol);
             assert_ne!(name, symbol);
-            for (start, end) in (0..name.len()).flat_map(|start| (1..24).map(move |more| (start, start + more))) {
+            for (start, end) in
+                (0..name.len()).flat_map(|start| (1..24).map(move |more| (start, start + more)))
+            {
                 let part = &name[start..end.min(name.len())];
-                assert!(patterns(&regex_lite::escape(part)).match_symbol(symbol.as_bytes()), "{part} in {name}");
+                assert!(
+                    patterns(&regex_lite::escape(part)).match_symbol(symbol.as_bytes()),
+                    "{part} in {name}"
+                );
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Commands and options. Users script against these, so they may be added to but never renamed.
 
+mod instrument;
 mod reading;
 
 use std::ffi::OsString;
@@ -12,6 +13,7 @@ use clap::{Args, Parser, ValueEnum};
 use wavetap_formats::Format;
 use wavetap_record::{Kinds, Sampling, Settings};
 
+pub use self::instrument::*;
 pub use self::reading::*;
 use crate::{rocpd, rocprof_sys, rocprofv3};
 
@@ -23,6 +25,8 @@ pub enum Command {
     Run(Run),
     /// The same, with CPU stacks at 1,000 Hz and telemetry
     Sample(Run),
+    /// The same as run, and time or count the calls of functions, with no rebuild
+    Instrument(Box<Instrument>),
     /// Record a process that is running, until Enter, Ctrl-C or --duration
     Attach(Attach),
     /// Say what is slow in a profile, wavetap's or another tool's, and what to change
@@ -45,6 +49,8 @@ pub enum Command {
     RocprofSysRun(Box<rocprof_sys::Options>),
     /// The same with sampling on, as rocprof-sys-sample
     RocprofSysSample(Box<rocprof_sys::Options>),
+    /// Instrument with the options and files of AMD's rocprof-sys-instrument
+    RocprofSysInstrument(Box<rocprof_sys::InstrumentOptions>),
     /// Record a process that is running, with the options and files of AMD's rocprof-sys-attach
     RocprofSysAttach(rocprof_sys::AttachOptions),
     /// Convert, query, sum up, merge or package with the options and files of AMD's rocpd
@@ -55,6 +61,12 @@ pub enum Command {
     /// The collector of an agent that was preloaded by hand
     #[command(hide = true)]
     Adopt,
+    /// What a rewritten file asks for the agent. Such files rely on the name
+    #[command(hide = true)]
+    BootRewritten { role: Role },
+    /// The collector of a rewritten file that runs alone
+    #[command(hide = true)]
+    AdoptRewritten,
     /// The programs that `check` records
     #[command(hide = true)]
     ProbeCpu,

@@ -41,7 +41,7 @@ enum Format {
 }
 
 pub fn attach(options: AttachOptions) -> Result<()> {
-    let mut variables = or_refuse(gather(&Options::parse_from([ATTACH]), false));
+    let mut variables = or_refuse(gather(&Options::parse_from([ATTACH]), false, &Default::default()));
     options.output.iter().for_each(|folder| variables.set("OUTPUT_PATH", folder));
     for (format, name) in [(Format::Perfetto, "TRACE"), (Format::Rocpd, "USE_ROCPD")] {
         if !options.format.is_empty() {

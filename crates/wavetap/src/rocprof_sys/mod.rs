@@ -1,7 +1,8 @@
-//! `wavetap rocprof-sys-run` and `wavetap rocprof-sys-sample`.
+//! `wavetap rocprof-sys-run` and `wavetap rocprof-sys-sample`, and what the rest of that family shares with them.
 
 mod attach;
 mod files;
+mod instrument;
 mod options;
 mod presets;
 mod settings;
@@ -13,21 +14,26 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use clap::Parser;
 use serde_json::{Value, json};
 use wavetap_formats::{Error, Scratch};
+use wavetap_instrument::Stored;
 use wavetap_model::Exit;
 use wavetap_record::{Output, Recorder, Settings, become_program, exit_as};
 
 pub use self::attach::{AttachOptions, attach};
 use self::files::Files;
+pub use self::instrument::{InstrumentOptions, instrument};
 pub use self::options::Options;
 use self::variables::{PREFIX, Variables};
 use crate::cli::usage_error;
+use crate::instrument::{stored_in_program, unset_variables};
 use crate::recording::{Plan, record_and_report};
 use crate::terminal::{say, to_stderr, to_stdout};
 
 pub const RUN: &str = "rocprof-sys-run";
 pub const ATTACH: &str = "rocprof-sys-attach";
+pub const INSTRUMENT: &str = "rocprof-sys-instrument";
 pub const SAMPLE: &str = "rocprof-sys-sample";
 
 struct Job {
@@ -45,7 +51,8 @@ pub fn run(options: Options, samples: bool) -> Result<()> {
     } else if let Some([.., name]) = options.values("explain").as_deref() {
         return to_stdout(&or_refuse(presets::explain(name)));
     }
-    let variables = or_refuse(gather(&options, samples));
+    let stored = options.program().first().map(|name| stored_in_program(name)).unwrap_or_default();
+    let variables = or_refuse(gather(&options, samples, &stored));
     match options.values("export-config").as_deref() {
         Some([.., file]) => return save(file.as_ref(), &variables.to_json()),
         Some([]) => return to_stdout(&format!("{:#}\n", variables.to_json())),
@@ -53,15 +60,35 @@ pub fn run(options: Options, samples: bool) -> Result<()> {
         None => {}
     }
     let mut job = or_refuse(Job::new(options.program(), &variables));
+    job.settings.environment = unset_variables(&stored);
     let interrupts = options.values("hsa-interrupt").and_then(|values| values.last().copied());
     job.settings.environment.extend(interrupts.map(|value| ("HSA_ENABLE_INTERRUPT".into(), value.into())));
-    name_unsupported(&variables);
-    if !job.writes {
-        return Err(become_program(&job.settings.command).into());
+    job.launch(&variables)
+}
+
+/// The recording of a program that has no command line of rocprof-sys-run around it.
+pub struct Standalone {
+    job: Job,
+    variables: Variables,
+}
+
+impl Standalone {
+    pub fn new(command: Vec<OsString>, stored: &Stored) -> Result<Standalone> {
+        let variables = gather(&Options::parse_from([RUN]), false, stored)?;
+        let mut job = Job::new(command, &variables)?;
+        job.settings.environment = unset_variables(stored);
+        Ok(Standalone { job, variables })
     }
-    let mut recorder = Recorder::start(&job.settings)?;
-    job.record(&mut recorder, &variables);
-    exit_as(recorder.wait_for_exit())
+
+    /// `None` if this process is not to be recorded.
+    pub fn settings(&self) -> Option<&Settings> {
+        self.job.writes.then_some(&self.job.settings)
+    }
+
+    pub fn record(&self, recorder: &mut Recorder) {
+        name_unsupported(&self.variables);
+        self.job.record(recorder, &self.variables);
+    }
 }
 
 fn name_unsupported(variables: &Variables) {
@@ -79,7 +106,7 @@ fn save(file: &Path, value: &Value) -> Result<()> {
 }
 
 /// Each source overrides those before it.
-fn gather(options: &Options, samples: bool) -> Result<Variables> {
+fn gather(options: &Options, samples: bool, stored: &Stored) -> Result<Variables> {
     let mut variables = Variables::default();
     let listed = env::var(format!("{PREFIX}CONFIG_FILE")).ok().filter(|list| !list.is_empty());
     let named = options.values("config").or(listed.as_ref().map(|list| list.split([';', ':']).collect()));
@@ -96,6 +123,8 @@ fn gather(options: &Options, samples: bool) -> Result<Variables> {
         .into_iter()
         .flatten()
         .try_for_each(|name| presets::apply(name, &mut variables))?;
+    let ours = stored.variables.iter().filter(|(name, _)| name.starts_with(PREFIX));
+    ours.for_each(|(name, value)| variables.set(name, value));
     for (name, value) in
         env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
     {
@@ -109,6 +138,17 @@ fn gather(options: &Options, samples: bool) -> Result<Variables> {
 }
 
 impl Job {
+    /// Returns only if no program was started.
+    fn launch(&self, variables: &Variables) -> Result<()> {
+        name_unsupported(variables);
+        if !self.writes {
+            return Err(become_program(&self.settings.command).into());
+        }
+        let mut recorder = Recorder::start(&self.settings)?;
+        self.record(&mut recorder, variables);
+        exit_as(recorder.wait_for_exit())
+    }
+
     fn record(&self, recorder: &mut Recorder, variables: &Variables) -> Exit {
         let Job { settings, files, reports, .. } = self;
         let command = Vec::from_iter(settings.command.iter().map(|word| word.to_string_lossy()));
@@ -149,8 +189,10 @@ impl Job {
                 .is_some_and(|level| ["error", "critical", "off"].contains(&&*level.to_lowercase()));
         let reports = is_chosen("RANK_FILTER_LOGS")? && !is_quiet;
         // These are met as they are.
-        ["CONFIG_FILE", "MONOCHROME"].into_iter().for_each(|name| _ = variables.text(name));
-        variables.choices("MODE", "", |mode| ["trace", "sampling"].contains(&mode).then_some(()));
+        ["CONFIG_FILE", "MONOCHROME", "USE_CODE_COVERAGE"]
+            .into_iter()
+            .for_each(|name| _ = variables.text(name));
+        variables.choices("MODE", "", |mode| ["trace", "sampling", "coverage"].contains(&mode).then_some(()));
 
         let files = Arc::new(Files::new(variables, &settings)?);
         settings.output = Output::Folder(files.folder.clone());

@@ -83,8 +83,13 @@ impl Variables {
         }
     }
 
+    /// With the prefix.
+    pub fn entries(&self) -> impl Iterator<Item = (String, String)> {
+        self.values.iter().map(|(name, value)| (format!("{PREFIX}{name}"), value.clone()))
+    }
+
     pub fn to_json(&self) -> Value {
-        self.values.iter().map(|(name, value)| (format!("{PREFIX}{name}"), value.as_str())).collect()
+        self.entries().collect()
     }
 
     /// An empty one counts as not set.

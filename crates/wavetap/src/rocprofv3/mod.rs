@@ -7,17 +7,14 @@ mod options;
 mod ranks;
 mod settings;
 
-use std::ffi::{OsStr, OsString};
+use std::env;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::{self, ForkResult};
 use wavetap_formats::{Format, Style};
 use wavetap_model::Exit;
 use wavetap_record::{
@@ -27,6 +24,7 @@ use wavetap_record::{
 use self::names::Names;
 pub use self::options::Options;
 use self::ranks::Ranks;
+use crate::adoption::{self, UNPROFILED};
 use crate::cli::{self, usage_error};
 use crate::recording::{Plan, record_and_report};
 use crate::terminal::{say, to_stderr, to_stdout};
@@ -177,27 +175,10 @@ fn job_commands(count: usize) -> Result<impl Iterator<Item = Command>> {
 /// Runs as a child of the program, whose agent reads `NAME=value` entries from our standard output.
 pub fn adopt() -> Result<()> {
     let pid = parent_id();
-    let words = fs::read(format!("/proc/{pid}/cmdline")).context("cannot read the program's command line")?;
-    let words = words.strip_suffix(b"\0").unwrap_or(&words).split(|byte| *byte == 0);
-    let options =
-        Options { command: words.map(|word| OsStr::from_bytes(word).into()).collect(), ..Options::default() };
-    let unprofiled = "the program runs unprofiled";
-    let job = Job::new(&options, None, parent_of(pid)).context(unprofiled)?;
-    if !job.is_chosen || job.settings.kinds == Kinds::NONE {
-        return Ok(());
-    }
-    // The program must find no child that it did not start.
-    // SAFETY: there is no other thread yet.
-    if let ForkResult::Child = unsafe { unistd::fork() }? {
-        unistd::setsid()?;
-        job.record(|settings| Recorder::adopt(settings, pid, answer), true).context(unprofiled)?;
+    let options = Options { command: adoption::command_of(pid)?, ..Options::default() };
+    let job = Job::new(&options, None, parent_of(pid)).context(UNPROFILED)?;
+    if job.is_chosen && job.settings.kinds != Kinds::NONE && adoption::leave_parent()? {
+        job.record(|settings| Recorder::adopt(settings, pid, adoption::answer), true).context(UNPROFILED)?;
     }
     Ok(())
-}
-
-fn answer(variables: Vec<(OsString, OsString)>) {
-    let entry =
-        |(name, value): &(OsString, OsString)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat();
-    let entries: Vec<_> = variables.iter().flat_map(entry).collect();
-    let _ = io::stdout().write_all(&entries).and_then(|()| io::stdout().flush());
 }
