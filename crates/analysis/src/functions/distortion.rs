@@ -55,9 +55,12 @@ pub fn warning(report: &Report) -> Option<Caveat> {
     Some(Caveat { kind: NoteKind::Warning, text })
 }
 
-/// A regular expression for just this text.
+/// A regular expression for this text, with no space at which a terminal's line could break.
 fn escaped(text: &str) -> String {
-    text.chars()
-        .flat_map(|letter| r"\.+*?()|[]{}^$".contains(letter).then_some('\\').into_iter().chain([letter]))
-        .collect()
+    let escape = |letter: char| match letter {
+        ' ' => r"\s".into(),
+        _ if r"\.+*?()|[]{}^$".contains(letter) => format!(r"\{letter}"),
+        _ => letter.to_string(),
+    };
+    text.chars().map(escape).collect()
 }

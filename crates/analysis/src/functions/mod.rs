@@ -117,7 +117,7 @@ impl FunctionTotals {
         let weights: Vec<_> = times.iter().zip(&gpu_times).map(|(host, gpu)| *host.max(gpu)).collect();
         let least = least_among_largest(&weights, MAX_BRANCHES);
         let shown = paths.in_order(&times, 0).into_iter().filter(|place| weights[*place] >= least);
-        functions.tree = shown.take(MAX_BRANCHES).map(branch).collect();
+        functions.tree = shown.map(branch).collect();
         functions.traced_ns = paths.nodes.iter().fold(0, |sum, node| node.value.self_ns.saturating_add(sum));
         functions.unfinished = self.unfinished;
         functions.count += self.by_stack.values().iter().map(|sums| sums.calls).sum::<u64>();
@@ -198,10 +198,10 @@ impl FunctionTotals {
     }
 }
 
-/// What the `count` largest of `values` all reach.
+/// What no more than `count` of `values` reach.
 fn least_among_largest(values: &[u64], count: usize) -> u64 {
     if values.len() <= count {
         return 0;
     }
-    *values.to_vec().select_nth_unstable_by_key(count - 1, |value| Reverse(*value)).1
+    values.to_vec().select_nth_unstable_by_key(count, |value| Reverse(*value)).1.saturating_add(1)
 }

@@ -124,8 +124,10 @@ fn work_counts_for_the_functions_around_its_launch_whether_walked_or_not() {
 #[test]
 fn a_short_and_frequent_function_gets_a_flag_that_is_safe_to_paste() {
     let warnings = |report: Report| Vec::from_iter(report.notes.into_iter().map(|note| note.text));
-    let [warning] = &warnings(repeating("at<'a'>(int*) [loop at a.c:1]", 10_000, 20))[..] else { panic!() };
-    assert!(warning.contains(r"--exclude '^at<'\''a'\''>\(int\*\)$'"), "{warning}");
+    let [warning] = &warnings(repeating("at<'a'>(int, int*) [loop at a.c:1]", 10_000, 20))[..] else {
+        panic!()
+    };
+    assert!(warning.contains(r"--exclude '^at<'\''a'\''>\(int,\sint\*\)$'"), "{warning}");
     assert!(
         warnings(repeating("leaf", 10_000, 500)).is_empty()
             && warnings(repeating("leaf", 100, 20)).is_empty()

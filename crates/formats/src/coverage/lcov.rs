@@ -7,7 +7,7 @@ use wavetap_model::{Coverage, units};
 
 use super::on_one_line;
 
-pub const START: &str = "TN:\nSF:";
+pub const START: &str = "TN:\n";
 
 #[derive(Default)]
 struct Source {
@@ -43,8 +43,9 @@ pub fn write(modules: &[Coverage], out: &mut dyn Write) -> io::Result<String> {
             }
         }
     }
+    write!(out, "{START}")?;
     for (file, Source { functions, lines }) in &sources {
-        writeln!(out, "{START}{}", on_one_line(file))?;
+        writeln!(out, "SF:{}", on_one_line(file))?;
         functions.iter().try_for_each(|(symbol, (line, _))| writeln!(out, "FN:{line},{symbol}"))?;
         functions.iter().try_for_each(|(symbol, (_, calls))| writeln!(out, "FNDA:{calls},{symbol}"))?;
         let called = functions.values().filter(|(_, calls)| *calls > 0).count();

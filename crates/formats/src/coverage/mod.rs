@@ -114,7 +114,7 @@ mod tests {
         let (text, remark) = lcov_of(&[with_blocks()]);
         let expected = "TN:\nSF:/a.c\nFN:1,_f\nFN:7,_g DA:1;1\nFNDA:2,_f\nFNDA:0,_g DA:1;1\nFNF:2\nFNH:1\n\
             DA:1,2\nDA:2,9\nDA:3,0\nDA:7,0\nLF:4\nLH:2\nend_of_record\n\
-            TN:\nSF:/a.h\nFNF:0\nFNH:0\nDA:5,9\nLF:1\nLH:1\nend_of_record\n";
+            SF:/a.h\nFNF:0\nFNH:0\nDA:5,9\nLF:1\nLH:1\nend_of_record\n";
         assert_eq!(text, expected);
         assert!(remark.contains("1 function"));
     }

@@ -31,12 +31,13 @@ struct Previous {
     start: u64,
     call: u64,
     dispatch: u64,
-    /// With an empty span.
+    /// Its span is not used.
     function: FunctionCall,
 }
 
 /// No event's fields take more.
 const MAX_EVENT_BYTES: usize = 256;
+const MAX_TIME_BYTES: usize = 20;
 
 #[derive(Default)]
 pub struct Encoder {
@@ -85,6 +86,22 @@ impl Encoder {
         room.event(event, &mut self.previous);
         self.fields.used += usize::from(room.used);
     }
+
+    /// Adds `call` with each of `spans`.
+    #[inline(always)]
+    pub fn function_calls(&mut self, call: FunctionCall, spans: &[Span]) {
+        let mut start = self.previous.start;
+        for spans in spans.chunks(MAX_EVENT_BYTES / MAX_TIME_BYTES) {
+            let mut room = self.times.room();
+            spans.iter().for_each(|span| room.erratic([step(&mut start, span.start.0), span.nanoseconds()]));
+            self.times.used += usize::from(room.used);
+            let mut room = self.fields.room();
+            room.function(call, &mut self.previous.function);
+            spans[1..].iter().for_each(|_| room.number(SAME_FUNCTION));
+            self.fields.used += usize::from(room.used);
+        }
+        self.previous.start = start;
+    }
 }
 
 impl Room<'_> {
@@ -95,9 +112,7 @@ impl Room<'_> {
         Previous { call: last_call, dispatch: last_dispatch, function: last_function, .. }: &mut Previous,
     ) {
         match *event {
-            Event::Function(call) => {
-                self.function(FunctionCall { span: Span::default(), ..call }, last_function)
-            }
+            Event::Function(call) => self.function(call, last_function),
             Event::Marker(Marker { thread, name, domain, api, kind, unfinished, id, .. }) => {
                 self.tag(MARKER, id.is_some());
                 self.numbers([thread.0.into(), name.0.into(), optional(domain)]);
@@ -202,6 +217,7 @@ impl Room<'_> {
 
     #[inline(always)]
     fn function(&mut self, call: FunctionCall, last: &mut FunctionCall) {
+        let call = FunctionCall { span: last.span, ..call };
         if call == *last {
             return self.number(SAME_FUNCTION);
         }
@@ -218,9 +234,9 @@ impl Room<'_> {
             self.number(thread.0.into());
         }
         let difference = |from: u32, to: u32| step(&mut from.into(), to.into());
-        self.numbers([difference(last.stack.0, stack.0), difference(last.depth, depth)]);
+        self.erratic([difference(last.stack.0, stack.0), difference(last.depth, depth)]);
         if let Some(caller) = caller {
-            self.number(difference(stack.0, caller.0));
+            self.erratic([difference(stack.0, caller.0)]);
         }
         *last = call;
     }
@@ -262,6 +278,21 @@ impl Room<'_> {
     fn numbers<const N: usize>(&mut self, numbers: [u64; N]) {
         for number in numbers {
             self.number(number);
+        }
+    }
+
+    /// As `numbers`, for those that take one byte or two by chance, where a branch would often be mispredicted.
+    #[inline(always)]
+    fn erratic<const N: usize>(&mut self, numbers: [u64; N]) {
+        for number in numbers {
+            if number < 1 << 14 {
+                let has_two = u8::from(number >= 0x80);
+                self.byte(number as u8 | has_two << 7);
+                self.bytes[usize::from(self.used)] = (number >> 7) as u8;
+                self.used += has_two;
+            } else {
+                self.number(number);
+            }
         }
     }
 

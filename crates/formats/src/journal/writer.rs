@@ -5,7 +5,7 @@ use std::io::{self, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use wavetap_model::{Definition, Event, Run, RunId, Span};
+use wavetap_model::{Definition, Event, FunctionCall, Run, RunId, Span, Timestamp};
 
 use super::block::{BlockHeader, DEFINITIONS, EVENTS};
 use super::events::Encoder;
@@ -16,6 +16,10 @@ const BLOCK_EVENTS: u32 = 16 * 1024;
 const DEFINITION_BLOCK_BYTES: usize = 256 * 1024;
 /// The collector must compress as fast as a thread can emit.
 const COMPRESSION_LEVEL: i32 = 1;
+/// For a block that is mostly function calls. They come faster still, and take a few bytes as they are.
+const CALLS_COMPRESSION_LEVEL: i32 = -8;
+/// Covering it with any span gives that.
+const NO_SPAN: Span = Span { start: Timestamp::MAX, end: Timestamp(0) };
 
 pub struct JournalWriter {
     file: File,
@@ -27,6 +31,8 @@ pub struct JournalWriter {
     definition_count: u32,
     events: Encoder,
     event_count: u32,
+    /// The part that is function calls.
+    call_count: u32,
     event_span: Span,
     compressor: zstd::bulk::Compressor<'static>,
     compressed: Vec<u8>,
@@ -44,7 +50,8 @@ impl JournalWriter {
             definition_count: 0,
             events: Encoder::default(),
             event_count: 0,
-            event_span: Span::default(),
+            call_count: 0,
+            event_span: NO_SPAN,
             compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL).map_err(Error::writing(path))?,
             compressed: Vec::new(),
         };
@@ -66,10 +73,22 @@ impl JournalWriter {
     #[inline(always)]
     pub fn event(&mut self, event: &Event) {
         self.events.event(event);
-        self.event_span =
-            if self.event_count == 0 { event.span() } else { self.event_span.cover(event.span()) };
-        self.event_count += 1;
-        if self.event_count == BLOCK_EVENTS {
+        self.count_events(1, event.span());
+    }
+
+    /// The same as an event for `call` with each of `spans`, but faster. They must be few, and in order.
+    #[inline(always)]
+    pub fn function_calls(&mut self, call: FunctionCall, spans: &[Span]) {
+        let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return };
+        self.events.function_calls(call, spans);
+        self.call_count += spans.len() as u32;
+        self.count_events(spans.len() as u32, Span { start: first.start, end: last.end });
+    }
+
+    #[inline(always)]
+    fn count_events(&mut self, count: u32, span: Span) {
+        (self.event_count, self.event_span) = (self.event_count + count, self.event_span.cover(span));
+        if self.event_count >= BLOCK_EVENTS {
             self.end_blocks();
         }
     }
@@ -80,8 +99,14 @@ impl JournalWriter {
         if self.event_count > 0 {
             let (count, first, last) = (self.event_count, self.event_span.start.0, self.event_span.end.0);
             let plain = self.events.finish();
-            self.append_block(BlockHeader { kind: EVENTS, count, first, last, ..Default::default() }, &plain);
-            self.event_count = 0;
+            let is_flood = self.call_count > BLOCK_EVENTS / 8 * 7;
+            let level = if is_flood { CALLS_COMPRESSION_LEVEL } else { COMPRESSION_LEVEL };
+            self.append_block(
+                BlockHeader { kind: EVENTS, count, first, last, ..Default::default() },
+                &plain,
+                level,
+            );
+            (self.event_count, self.call_count, self.event_span) = (0, 0, NO_SPAN);
         }
     }
 
@@ -107,11 +132,16 @@ impl JournalWriter {
         if self.definition_count > 0 {
             let (plain, count) =
                 (std::mem::take(&mut self.definitions), std::mem::take(&mut self.definition_count));
-            self.append_block(BlockHeader { kind: DEFINITIONS, count, ..Default::default() }, &plain);
+            self.append_block(
+                BlockHeader { kind: DEFINITIONS, count, ..Default::default() },
+                &plain,
+                COMPRESSION_LEVEL,
+            );
         }
     }
 
-    fn append_block(&mut self, header: BlockHeader, plain: &[u8]) {
+    fn append_block(&mut self, header: BlockHeader, plain: &[u8], level: i32) {
+        self.compressor.set_compression_level(level).expect("zstd has that level");
         self.compressed.clear();
         self.compressed.reserve(zstd::zstd_safe::compress_bound(plain.len()));
         self.compressor

@@ -11,8 +11,9 @@ use crate::regions::Regions;
 
 /// A quarter of the table of stacks, which samples use too.
 const MAX_PATHS: usize = if cfg!(test) { 1000 } else { 500_000 };
+const RECENT_BITS: u32 = 13;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Node {
     pub stack: StackId,
     /// Numbers the names that have been called. Reports sum the functions that share one.
@@ -30,6 +31,8 @@ struct Region {
 pub struct CallTree {
     /// By the caller's stack plus one, in the high half, and the region.
     paths: HashMap<u64, Node>,
+    /// Some of those, each in the one slot that its key has.
+    recent: Vec<(u64, Node)>,
     /// By region, for the calls whose paths found no room.
     strays: HashMap<u32, Node>,
     regions: HashMap<u32, Region>,
@@ -52,13 +55,30 @@ impl CallTree {
     }
 
     #[inline(always)]
-    pub fn find(&self, caller: Option<StackId>, region: u32) -> Option<Node> {
-        self.paths.get(&key(caller, region)).copied()
+    pub fn recall(&self, caller: Option<StackId>, region: u32) -> Option<Node> {
+        let key = key(caller, region);
+        self.recent.get(slot(key)).filter(|(known, _)| *known == key).map(|(_, node)| *node)
     }
 
-    /// For a path that `find` lacks. `None` if there is no such region.
+    /// Slower than `recall`, but `None` only if there is no such region.
     #[inline(never)]
-    pub fn add(
+    pub fn find(
+        &mut self,
+        caller: Option<StackId>,
+        region: u32,
+        regions: &Regions,
+        stacks: &mut Stacks,
+        journal: &mut JournalWriter,
+    ) -> Option<Node> {
+        let key = key(caller, region);
+        let node =
+            self.paths.get(&key).copied().or_else(|| self.add(caller, region, regions, stacks, journal))?;
+        self.recent.resize(1 << RECENT_BITS, (u64::MAX, node));
+        self.recent[slot(key)] = (key, node);
+        Some(node)
+    }
+
+    fn add(
         &mut self,
         caller: Option<StackId>,
         number: u32,
@@ -112,4 +132,9 @@ impl CallTree {
 #[inline(always)]
 fn key(caller: Option<StackId>, region: u32) -> u64 {
     caller.map_or(0, |caller| u64::from(caller.0) + 1) << 32 | u64::from(region)
+}
+
+#[inline(always)]
+fn slot(key: u64) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize
 }

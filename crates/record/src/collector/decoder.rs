@@ -81,7 +81,7 @@ impl Decoder {
         let selects = !sink.selected_ranges.is_empty();
         loop {
             if records.starts_with_probe() {
-                self.decode_probes(place, records, sink);
+                self.malformed += self.threads[place].follow_probes(records, self.paused, sink);
             }
             let Some(record) = records.next() else { return };
             let (Head { kind, tag, name, small }, thread) = (record.head, &mut self.threads[place]);
@@ -102,19 +102,6 @@ impl Decoder {
                     self.malformed +=
                         u64::from(self.decode_other(place, &record, time, wanted, sink).is_none())
                 }
-            }
-        }
-    }
-
-    /// Takes the records up to the first that is no probe's.
-    #[inline(never)]
-    fn decode_probes(&mut self, place: usize, records: &mut Records, sink: &mut Sink) {
-        let thread = &mut self.threads[place];
-        let wanted = !self.paused && !thread.paused;
-        while let Some((step, stamp)) = records.next_probe() {
-            let time = thread.advance(sink.clock.convert(stamp.0));
-            if thread.functions.follow(step, time, wanted, thread.id, sink).is_none() {
-                self.malformed += 1;
             }
         }
     }

@@ -29,6 +29,7 @@ pub struct Record<'a> {
 }
 
 /// Consecutive records of one thread, up to a stamp.
+#[derive(Clone)]
 pub struct Records<'a> {
     words: &'a [AtomicU64],
     until: Stamp,
@@ -48,14 +49,34 @@ impl<'a> Records<'a> {
 
     /// The next record, if it is a probe's.
     #[inline(always)]
-    pub fn next_probe(&mut self) -> Option<((Kind, Probe), Stamp)> {
+    pub fn next_probe(&mut self) -> Option<(Kind, Probe, Stamp)> {
         let ([head, stamp], rest) = self.words.split_first_chunk()?;
         let (head, stamp) = (head.load(Relaxed), Stamp(stamp.load(Relaxed)));
         let kind = Kind::from_byte(head as u8).filter(|kind| *kind as u8 >= Kind::Enter as u8)?;
         (stamp <= self.probes_until).then(|| {
             self.words = rest;
-            ((kind, Probe::unpack(head)), stamp)
+            (kind, Probe::unpack(head), stamp)
         })
+    }
+
+    /// The stamp of the next record, if it is just this.
+    #[inline(always)]
+    pub fn next_if(&mut self, kind: Kind, probe: Probe) -> Option<Stamp> {
+        let ([head, stamp], rest) = self.words.split_first_chunk()?;
+        let stamp = Stamp(stamp.load(Relaxed));
+        (head.load(Relaxed) == probe.pack(kind) && stamp <= self.probes_until).then(|| {
+            self.words = rest;
+            stamp
+        })
+    }
+
+    /// The stamps of the next two records, if they are this entry and its exit.
+    #[inline(always)]
+    pub fn next_leaf(&mut self, probe: Probe) -> Option<(Stamp, Stamp)> {
+        let mut rest = self.clone();
+        let stamps = (rest.next_if(Kind::Enter, probe)?, rest.next_if(Kind::Exit, probe)?);
+        self.words = rest.words;
+        Some(stamps)
     }
 
     #[inline(always)]

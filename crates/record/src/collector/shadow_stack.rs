@@ -43,7 +43,8 @@ impl ShadowStack {
     #[inline(always)]
     pub fn follow(
         &mut self,
-        (kind, probe): (Kind, Probe),
+        kind: Kind,
+        probe: Probe,
         time: Timestamp,
         wanted: bool,
         thread: ThreadId,
@@ -51,18 +52,46 @@ impl ShadowStack {
     ) -> Option<()> {
         sink.call_tree.knows(probe.region, &sink.regions).then_some(())?;
         if matches!(kind, Kind::Enter | Kind::Exit) {
-            // The stack pointer is at a return address, so what was as deep is over.
-            while self.frames.last().is_some_and(|frame| frame.probe.depth >= probe.depth) {
-                self.close(time, false, thread, sink);
-            }
+            self.leave_functions(probe, time, thread, sink);
         } else {
             self.leave_loop(probe, kind == Kind::EnterLoop, time, thread, sink);
         }
         if matches!(kind, Kind::Enter | Kind::EnterLoop) {
-            self.push(probe, kind == Kind::EnterLoop, time, wanted, sink)?;
+            let (node, caller) = self.locate(probe, sink)?;
+            if self.open.len() <= node.name as usize {
+                self.open.resize(node.name as usize + 1, 0);
+            }
+            self.open[node.name as usize] += u32::from(wanted);
+            self.frames.push(Frame {
+                start: time,
+                node,
+                probe,
+                caller,
+                is_loop: kind == Kind::EnterLoop,
+                wanted,
+            });
             if self.frames.len() > MAX_FRAMES {
                 self.give_up_innermost(time, thread, sink);
             }
+        }
+        Some(())
+    }
+
+    /// Follows calls in a row that each have no record between entry and exit, and so need no frame.
+    #[inline(always)]
+    pub fn leaves(
+        &mut self,
+        probe: Probe,
+        spans: &[Span],
+        wanted: bool,
+        thread: ThreadId,
+        sink: &mut Sink,
+    ) -> Option<()> {
+        sink.call_tree.knows(probe.region, &sink.regions).then_some(())?;
+        self.leave_functions(probe, spans.first()?.start, thread, sink);
+        let (node, caller) = self.locate(probe, sink)?;
+        if wanted {
+            sink.function_calls(self.call(node, caller, thread), spans);
         }
         Some(())
     }
@@ -90,41 +119,44 @@ impl ShadowStack {
         }
     }
 
+    /// The node of a call that begins now, and the stack of its caller.
     #[inline(always)]
-    fn push(
-        &mut self,
-        probe: Probe,
-        is_loop: bool,
-        start: Timestamp,
-        wanted: bool,
-        sink: &mut Sink,
-    ) -> Option<()> {
+    fn locate(&self, probe: Probe, sink: &mut Sink) -> Option<(Node, Option<StackId>)> {
         let outer = self.innermost();
         let caller = self.frames.last().and_then(|frame| if frame.wanted { outer } else { frame.caller });
-        let node = match sink.call_tree.find(outer, probe.region) {
+        let Sink { call_tree, regions, stacks, journal, .. } = sink;
+        let node = match call_tree.recall(outer, probe.region) {
             Some(node) => node,
-            None => {
-                sink.call_tree.add(outer, probe.region, &sink.regions, &mut sink.stacks, &mut sink.journal)?
-            }
+            None => call_tree.find(outer, probe.region, regions, stacks, journal)?,
         };
-        if self.open.len() <= node.name as usize {
-            self.open.resize(node.name as usize + 1, 0);
+        Some((node, caller))
+    }
+
+    /// The stack pointer is at a return address, so what was as deep is over.
+    #[inline(always)]
+    fn leave_functions(&mut self, probe: Probe, time: Timestamp, thread: ThreadId, sink: &mut Sink) {
+        while self.frames.last().is_some_and(|frame| frame.probe.depth >= probe.depth) {
+            self.close(time, false, thread, sink);
         }
-        self.open[node.name as usize] += u32::from(wanted);
-        self.frames.push(Frame { start, node, probe, caller, is_loop, wanted });
-        Some(())
     }
 
     #[inline(always)]
     fn close(&mut self, end: Timestamp, unfinished: bool, thread: ThreadId, sink: &mut Sink) {
-        let Some(Frame { start, node, caller, wanted: true, .. }) = self.frames.pop() else { return };
-        let (open, depth) = (&mut self.open[node.name as usize], self.frames.len() as u32);
-        *open -= 1;
-        if let Some(span) = sink.clip(Span { start, end }, depth.try_into().unwrap_or(u16::MAX)) {
-            let (stack, recursive) = (node.stack, *open > 0);
-            let call = FunctionCall { span, thread, stack, caller, depth, recursive, unfinished };
-            sink.event(Event::Function(call));
+        if let Some(Frame { start, node, caller, wanted: true, .. }) = self.frames.pop() {
+            self.open[node.name as usize] -= 1;
+            sink.function_calls(
+                FunctionCall { unfinished, ..self.call(node, caller, thread) },
+                &[Span { start, end }],
+            );
         }
+    }
+
+    /// One that is inside all frames, without its span.
+    #[inline(always)]
+    fn call(&self, Node { stack, name }: Node, caller: Option<StackId>, thread: ThreadId) -> FunctionCall {
+        let (depth, recursive) =
+            (self.frames.len() as u32, self.open.get(name as usize).is_some_and(|open| *open > 0));
+        FunctionCall { thread, stack, caller, depth, recursive, ..FunctionCall::default() }
     }
 
     /// It is still counted, and its exit will find nothing to close.

@@ -124,6 +124,26 @@ impl Sink {
         self.journal.event(&event);
     }
 
+    /// Stores `call` with each of `spans`, which are in order, as far as they were recorded.
+    #[inline(always)]
+    pub fn function_calls(&mut self, call: FunctionCall, spans: &[Span]) {
+        let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return };
+        if self.has_gaps || first.start < self.window.start || last.end > self.window.end {
+            return self.clipped_function_calls(call, spans);
+        }
+        self.saw_events = true;
+        self.journal.function_calls(call, spans);
+    }
+
+    #[cold]
+    fn clipped_function_calls(&mut self, call: FunctionCall, spans: &[Span]) {
+        for span in spans {
+            if let Some(span) = self.clip(*span, call.depth.try_into().unwrap_or(u16::MAX)) {
+                self.event(Event::Function(FunctionCall { span, ..call }));
+            }
+        }
+    }
+
     pub fn cpu(&mut self, span: Span, thread: ThreadId, kind: CpuKind) {
         self.samples += u64::from(matches!(kind, CpuKind::Sample(sample) if sample.state == State::User));
         self.journal.event(&Event::Cpu(Cpu { span, thread, kind }));

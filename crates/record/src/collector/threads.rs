@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use wavetap_model::*;
-use wavetap_wire::record::{FIRST_PART, LAST_PART, MARKER_NAME, MAX_NAME_BYTES, NAME_SLOTS, ROCTX_LANE};
+use wavetap_wire::clock::Stamp;
+use wavetap_wire::record::{
+    FIRST_PART, Kind, LAST_PART, MARKER_NAME, MAX_NAME_BYTES, NAME_SLOTS, ROCTX_LANE,
+};
 
 use super::cpu::ThreadStack;
-use super::merge::Record;
+use super::merge::{Record, Records};
 use super::shadow_stack::ShadowStack;
 use super::sink::Sink;
 
@@ -15,6 +18,8 @@ use super::sink::Sink;
 const MAX_CREDITED: usize = 64;
 /// Depths are 16 bits wide in a record, and the last value stands for all deeper ones.
 const TOO_DEEP: u16 = u16::MAX;
+/// Calls come fastest from a loop around one small function, so such a run is taken in batches.
+const BATCH_LEAVES: usize = 48;
 
 #[derive(Clone, Copy)]
 pub struct OpenRange {
@@ -86,8 +91,38 @@ impl ThreadState {
     /// Times on a thread never repeat or go back, so viewers can tell how its ranges nest.
     #[inline(always)]
     pub fn advance(&mut self, time: Timestamp) -> Timestamp {
-        self.latest = time.max(self.latest.plus(1));
-        self.latest
+        advance(&mut self.latest, time)
+    }
+
+    /// Takes the records up to the first that is no probe's, and gives how many were malformed.
+    #[inline(never)]
+    pub fn follow_probes(&mut self, records: &mut Records, is_process_paused: bool, sink: &mut Sink) -> u64 {
+        let (wanted, mut malformed) = (!is_process_paused && !self.paused, 0);
+        // Copies can stay in registers.
+        let (mut rest, mut latest, mut spans) =
+            (records.clone(), self.latest, [Span::default(); BATCH_LEAVES]);
+        let mut time_of = |stamp: Stamp, sink: &mut Sink| advance(&mut latest, sink.clock.convert(stamp.0));
+        while let Some((kind, probe, stamp)) = rest.next_probe() {
+            let start = time_of(stamp, sink);
+            let outcome = if kind == Kind::Enter
+                && let Some(exit) = rest.next_if(Kind::Exit, probe)
+            {
+                let mut count = 1;
+                spans[0] = Span { start, end: time_of(exit, sink) };
+                while count < BATCH_LEAVES
+                    && let Some((entry, exit)) = rest.next_leaf(probe)
+                {
+                    spans[count] = Span { start: time_of(entry, sink), end: time_of(exit, sink) };
+                    count += 1;
+                }
+                self.functions.leaves(probe, &spans[..count], wanted, self.id, sink)
+            } else {
+                self.functions.follow(kind, probe, start, wanted, self.id, sink)
+            };
+            malformed += u64::from(outcome.is_none());
+        }
+        (*records, self.latest) = (rest, latest);
+        malformed
     }
 
     #[inline(always)]
@@ -240,4 +275,10 @@ impl ThreadState {
             self.scope = None;
         }
     }
+}
+
+#[inline(always)]
+fn advance(latest: &mut Timestamp, time: Timestamp) -> Timestamp {
+    *latest = time.max(latest.plus(1));
+    *latest
 }

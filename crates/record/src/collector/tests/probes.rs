@@ -110,7 +110,7 @@ fn loops_belong_to_the_innermost_function() {
 
 #[test]
 fn an_unknown_region_is_damage() {
-    let traced = Traced::steps(&[(Enter, 0, 5), (Enter, REGIONS, 1), (Exit, REGIONS, 1)]);
+    let traced = Traced::steps(&[(Enter, 0, 5), (Enter, REGIONS, 1), (Exit, REGIONS, 2)]);
     assert_eq!((&traced.shown()[..], traced.recording.catalog().lost_events()), ("0 10-", 2));
 }
 
@@ -174,6 +174,15 @@ fn an_api_call_has_the_stack_of_the_function_that_made_it() {
     let stack =
         traced.events.iter().find_map(|event| if let Event::Call(call) = event { call.stack } else { None });
     assert_eq!(stack.map(|stack| traced.path(stack)).as_deref(), Some("0/1"));
+}
+
+#[test]
+fn a_run_of_calls_of_one_function_keeps_the_times_of_each() {
+    let steps = stamped(&[(Enter, 1, 5), (Exit, 1, 5)].repeat(5000));
+    for window in [Span::new(0, u64::MAX), Span::new(1005, 9005)] {
+        let expected = (0..5000).filter_map(|turn| Span::new(20 * turn + 10, 20 * turn + 20).overlap(window));
+        assert!(Traced::within(window, &[(1, steps.clone())]).calls().map(|call| call.span).eq(expected));
+    }
 }
 
 fn any_step() -> impl Strategy<Value = Step> {
