@@ -12,6 +12,8 @@ use bytemuck::{Pod, Zeroable};
 pub const SOCKET_SUFFIX: &str = "p";
 /// In the dynamic section of a file that was rewritten.
 pub const REWRITTEN_TAG: u64 = 0x6077_7470;
+/// In the environment of what a rewritten file starts to get itself recorded. Such files rely on it.
+pub const BOOTING: &str = "WAVETAP_BOOTING=1";
 /// Of all modules of one recording. A record has 24 bits for the number.
 pub const MAX_REGIONS: u32 = 1 << 24;
 /// In a chunk's thread id: the records are from a signal handler that interrupted a probe.
@@ -139,14 +141,16 @@ pub struct Image<'a> {
     pub islands: &'a [Row],
     /// The places that hold `int3`.
     pub traps: &'a [Detour],
+    /// The instructions that have moved and have no jump in their place, for a thread that is stopped at one.
+    pub detours: &'a [Detour],
     pub code: &'a [u8],
 }
 
 impl<'a> Image<'a> {
     pub fn to_bytes(&self) -> Vec<u8> {
         use bytemuck::cast_slice as bytes;
-        let Image { layout, edits, fixups, rows, islands, traps, code } = *self;
-        let lists = [bytes(edits), bytes(fixups), bytes(rows), bytes(islands), bytes(traps), code];
+        let Image { layout, edits, fixups, rows, islands, traps, detours, code } = *self;
+        let lists = [bytes(edits), bytes(fixups), bytes(rows), bytes(islands), bytes(traps), bytes(detours), code];
         let lengths = lists.map(|list| list.len() as u32);
         [bytemuck::bytes_of(&layout), bytes(&lengths)].into_iter().chain(lists).collect::<Vec<_>>().concat()
     }
@@ -159,7 +163,7 @@ impl<'a> Image<'a> {
 
         let rest = &mut { bytes };
         let layout = *take::<Layout>(rest, size_of::<Layout>() as u32)?.first()?;
-        let [edits, fixups, rows, islands, traps, code] = *take::<[u32; 6]>(rest, 24)?.first()?;
+        let [edits, fixups, rows, islands, traps, detours, code] = *take::<[u32; 7]>(rest, 28)?.first()?;
         Some(Image {
             layout,
             edits: take(rest, edits)?,
@@ -167,6 +171,7 @@ impl<'a> Image<'a> {
             rows: take(rest, rows)?,
             islands: take(rest, islands)?,
             traps: take(rest, traps)?,
+            detours: take(rest, detours)?,
             code: take(rest, code)?,
         })
     }
@@ -187,11 +192,15 @@ pub struct Patched {
     /// The next entry, or zero.
     pub next: u64,
     pub bias: u64,
-    /// Where the trampolines begin and end.
-    pub code: [u64; 2],
-    /// The address and length of each list of [`Row`]s.
+    /// Of the image's memory, or zero in an entry that is not in use.
+    pub base: u64,
+    /// The address and length of each.
+    pub image: [u64; 2],
     pub rows: [u64; 2],
     pub islands: [u64; 2],
+    /// Where each begins and ends.
+    pub code: [u64; 2],
+    pub module: [u64; 2],
 }
 
 #[cfg(test)]
