@@ -138,12 +138,20 @@ impl Renumbering {
             Definition::Note(mut note) => {
                 map_some(&self.processes, &mut note.process).map(|()| catalog.notes.push(note))
             }
+            Definition::Coverage(part) => {
+                part.is_sound().then(|| catalog.coverage.push(part)).ok_or(UnknownId)
+            }
         }
     }
 
     #[inline]
     pub fn event(&self, event: &mut Event) -> Result<()> {
         match event {
+            Event::Function(call) => {
+                map(&self.threads, &mut call.thread)?;
+                map(&self.stacks, &mut call.stack)?;
+                map_some(&self.stacks, &mut call.caller)
+            }
             Event::Marker(marker) => {
                 marker.id.iter_mut().for_each(|id| self.call(id));
                 map(&self.threads, &mut marker.thread)?;

@@ -18,6 +18,8 @@ pub struct Catalog {
     pub tracks: IdList<TrackId, Track>,
     pub losses: Vec<Loss>,
     pub notes: Vec<Note>,
+    /// In parts, for [`Coverage::join`].
+    pub coverage: Vec<Coverage>,
     /// A profile that belongs to it could not be read.
     pub lacks_input: bool,
 }
@@ -70,6 +72,11 @@ impl Catalog {
         std::iter::successors(Some(&self.scopes[scope]), |scope| {
             scope.parent.map(|parent| &self.scopes[parent])
         })
+    }
+
+    /// That of the stack's innermost frame.
+    pub fn function_of(&self, stack: StackId) -> &Function {
+        &self.functions[self.stacks[stack].function]
     }
 
     /// The stack's frame and those of its callers, innermost first.

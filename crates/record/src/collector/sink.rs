@@ -7,6 +7,7 @@ use wavetap_formats::journal::JournalWriter;
 use wavetap_model::*;
 use wavetap_wire::{Kinds, Schedule};
 
+use super::call_tree::CallTree;
 use super::cpu::Stacks;
 use crate::regions::Regions;
 use crate::{Sampling, Settings, Telemetry};
@@ -34,6 +35,7 @@ pub struct Sink {
     pub selected_ranges: Vec<String>,
     pub stacks: Stacks,
     pub regions: Regions,
+    pub call_tree: CallTree,
     /// Of threads that were running.
     pub samples: u64,
     pub put_off_samples: u64,
@@ -47,6 +49,7 @@ pub struct Sink {
     pub gpu_unavailable: bool,
     pub saw_events: bool,
     pub saw_markers: bool,
+    pub saw_too_deep_call: bool,
     pub is_attached: bool,
     pub first_with_events: Option<Process>,
     names: HashMap<Rc<str>, NameId>,
@@ -85,6 +88,7 @@ impl Sink {
             selected_ranges: settings.selected_ranges.clone(),
             stacks: Stacks::default(),
             regions: Regions::default(),
+            call_tree: CallTree::default(),
             samples: 0,
             put_off_samples: 0,
             tracks: HashMap::default(),
@@ -97,6 +101,7 @@ impl Sink {
             gpu_unavailable: false,
             saw_events: false,
             saw_markers: false,
+            saw_too_deep_call: false,
             is_attached: false,
             first_with_events: None,
             names: HashMap::default(),
@@ -117,6 +122,26 @@ impl Sink {
     pub fn event(&mut self, event: Event) {
         self.saw_events = true;
         self.journal.event(&event);
+    }
+
+    /// Stores `call` with each of `spans`, which are in order, as far as they were recorded.
+    #[inline(always)]
+    pub fn function_calls(&mut self, call: FunctionCall, spans: &[Span]) {
+        let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return };
+        if self.has_gaps || first.start < self.window.start || last.end > self.window.end {
+            return self.clipped_function_calls(call, spans);
+        }
+        self.saw_events = true;
+        self.journal.function_calls(call, spans);
+    }
+
+    #[cold]
+    fn clipped_function_calls(&mut self, call: FunctionCall, spans: &[Span]) {
+        for span in spans {
+            if let Some(span) = self.clip(*span, call.depth.try_into().unwrap_or(u16::MAX)) {
+                self.event(Event::Function(FunctionCall { span, ..call }));
+            }
+        }
     }
 
     pub fn cpu(&mut self, span: Span, thread: ThreadId, kind: CpuKind) {
