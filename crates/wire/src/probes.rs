@@ -150,7 +150,8 @@ impl<'a> Image<'a> {
     pub fn to_bytes(&self) -> Vec<u8> {
         use bytemuck::cast_slice as bytes;
         let Image { layout, edits, fixups, rows, islands, traps, detours, code } = *self;
-        let lists = [bytes(edits), bytes(fixups), bytes(rows), bytes(islands), bytes(traps), bytes(detours), code];
+        let lists =
+            [bytes(edits), bytes(fixups), bytes(rows), bytes(islands), bytes(traps), bytes(detours), code];
         let lengths = lists.map(|list| list.len() as u32);
         [bytemuck::bytes_of(&layout), bytes(&lengths)].into_iter().chain(lists).collect::<Vec<_>>().concat()
     }

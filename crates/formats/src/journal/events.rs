@@ -93,7 +93,7 @@ impl Encoder {
         let mut start = self.previous.start;
         for spans in spans.chunks(MAX_EVENT_BYTES / MAX_TIME_BYTES) {
             let mut room = self.times.room();
-            spans.iter().for_each(|span| room.erratic([step(&mut start, span.start.0), span.nanoseconds()]));
+            spans.iter().for_each(|span| room.numbers([step(&mut start, span.start.0), span.nanoseconds()]));
             self.times.used += usize::from(room.used);
             let mut room = self.fields.room();
             room.function(call, &mut self.previous.function);
@@ -234,9 +234,9 @@ impl Room<'_> {
             self.number(thread.0.into());
         }
         let difference = |from: u32, to: u32| step(&mut from.into(), to.into());
-        self.erratic([difference(last.stack.0, stack.0), difference(last.depth, depth)]);
+        self.numbers([difference(last.stack.0, stack.0), difference(last.depth, depth)]);
         if let Some(caller) = caller {
-            self.erratic([difference(stack.0, caller.0)]);
+            self.number(difference(stack.0, caller.0));
         }
         *last = call;
     }
@@ -278,21 +278,6 @@ impl Room<'_> {
     fn numbers<const N: usize>(&mut self, numbers: [u64; N]) {
         for number in numbers {
             self.number(number);
-        }
-    }
-
-    /// As `numbers`, for those that take one byte or two by chance, where a branch would often be mispredicted.
-    #[inline(always)]
-    fn erratic<const N: usize>(&mut self, numbers: [u64; N]) {
-        for number in numbers {
-            if number < 1 << 14 {
-                let has_two = u8::from(number >= 0x80);
-                self.byte(number as u8 | has_two << 7);
-                self.bytes[usize::from(self.used)] = (number >> 7) as u8;
-                self.used += has_two;
-            } else {
-                self.number(number);
-            }
         }
     }
 

@@ -126,7 +126,6 @@ impl Stop {
         }
         let (start, words) = errand.prepare(&resume, on_signal);
         self.write(errand.code, stub::code()).map_err(|_| Refusal::Changed)?;
-        Ok(self.write(start.rsp, &words).is_ok()
-            && self.set_registers(start).is_ok())
+        Ok(self.write(start.rsp, &words).is_ok() && self.set_registers(start).is_ok())
     }
 }
