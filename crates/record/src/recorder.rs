@@ -14,7 +14,7 @@ use crate::attach::{Attach, Attachment};
 use crate::collector::Collector;
 use crate::naming::Claim;
 use crate::output::JournalFile;
-use crate::probes::Service;
+use crate::probes::{Ledger, Service};
 use crate::processes::{self, LiveProcess};
 use crate::program::{self, Program, release_inherited_descriptors};
 use crate::signals::{Keyboard, Signals, sleep_until_readable};
@@ -48,6 +48,7 @@ pub struct Recorder {
     collector: Collector,
     /// `None` in an attach, and once the recording is over.
     probes: Option<Service>,
+    ledger: Arc<Ledger>,
     has_coverage: bool,
     journal: JournalFile,
     naming: Option<Arc<Naming>>,
@@ -71,7 +72,7 @@ impl Recorder {
     /// Starts the program. The caller must not have started any thread yet.
     pub fn start(settings: &Settings) -> Result<Recorder> {
         let found = Program::find(&settings.command[0])?;
-        let launch = |installation: &_, session: &Session, signals: &mut Signals| {
+        let launch = |installation: &_, session: &Session, signals: &mut Signals, _| {
             let variables = program::variables(installation, session, settings);
             let child = found.start(&settings.command, variables, signals.inherited)?;
             release_inherited_descriptors();
@@ -86,7 +87,7 @@ impl Recorder {
         pid: u32,
         answer: impl FnOnce(Vec<(OsString, OsString)>),
     ) -> Result<Recorder> {
-        Recorder::begin(settings, Entry::Adopt(pid), |installation, session, _| {
+        Recorder::begin(settings, Entry::Adopt(pid), |installation, session, _, _| {
             let mut variables = program::variables(installation, session, settings);
             let target = Target::Adopted(pid, LiveProcess::find(pid));
             variables.retain(|(name, _)| name != "LD_PRELOAD");
@@ -98,10 +99,11 @@ impl Recorder {
 
     /// Records a process that is running, until Enter, a signal, its duration or its end.
     pub fn attach(settings: &Settings, attach: Attach) -> Result<Recorder> {
-        Recorder::begin(settings, Entry::Attach, |installation, session, signals| {
+        Recorder::begin(settings, Entry::Attach, |installation, session, signals, ledger| {
             // With a duration, input that is piped belongs to the script around wavetap.
             let keyboard = Keyboard::watch(attach.duration.is_none());
-            Attachment::start(attach, installation, session, || signals.relay(None))
+            let ledger = settings.probes.is_some().then_some(ledger);
+            Attachment::start(attach, installation, session, ledger, || signals.relay(None))
                 .map(|attachment| Target::Attached(attachment, keyboard))
         })
     }
@@ -109,7 +111,7 @@ impl Recorder {
     fn begin(
         settings: &Settings,
         entry: Entry,
-        launch: impl FnOnce(&Installation, &Session, &mut Signals) -> Result<Target>,
+        launch: impl FnOnce(&Installation, &Session, &mut Signals, Arc<Ledger>) -> Result<Target>,
     ) -> Result<Recorder> {
         let adopted_pid = if let Entry::Adopt(pid) = entry { Some(pid) } else { None };
         let asks_for_probes = settings.probes.is_some() && entry != Entry::Attach;
@@ -141,12 +143,20 @@ impl Recorder {
         let launch = || {
             let tail = Tail::new(journal.copy()?);
             let collector = Collector::new(writer, &run, &session, settings)?;
-            let open = || Service::open(session.socket, settings.probes.clone(), collector.regions());
+            let ledger = Arc::new(Ledger::new(settings.probes.clone(), collector.regions()));
+            let open = || Service::open(session.socket, ledger.clone());
             let probes = (entry != Entry::Attach).then(open).transpose();
             let probes = probes.map_err(Error::trying_to("listen for the program"))?;
-            Ok((tail, collector, probes, launch(&installation, &session, &mut signals)?))
+            Ok((
+                tail,
+                collector,
+                probes,
+                ledger.clone(),
+                launch(&installation, &session, &mut signals, ledger)?,
+            ))
         };
-        let (tail, mut collector, mut probes, target) = launch().inspect_err(|_: &Error| journal.remove())?;
+        let (tail, mut collector, mut probes, ledger, target) =
+            launch().inspect_err(|_: &Error| journal.remove())?;
         if let Some(Err(error)) = probes.as_ref().map(Service::start) {
             probes = None;
             collector.note(
@@ -166,6 +176,7 @@ impl Recorder {
             warning: None,
             collector,
             probes,
+            ledger,
             has_coverage: false,
             journal,
             naming: if let Output::Names(naming) = &settings.output { Some(naming.clone()) } else { None },
@@ -339,7 +350,7 @@ impl Recorder {
 
     fn finish(&mut self) {
         self.collector.pass(true);
-        self.has_coverage = self.probes.as_ref().is_some_and(|probes| probes.finish(&mut self.collector));
+        self.has_coverage = self.ledger.write(&mut self.collector);
         let unseen = "The program did not load the agent, so it was not recorded. It may be statically linked, have \
             file capabilities, or have ended while it was being loaded.";
         let unseen = (self.exit.is_some() && self.collector.expected_pid.is_some()).then(|| unseen.into());

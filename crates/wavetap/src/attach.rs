@@ -1,8 +1,10 @@
 //! `wavetap attach`, and what AMD's commands for attaching share with it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use wavetap_instrument::Choice;
 use wavetap_model::units;
 use wavetap_record::{Attach, Kinds, Period, Recorder, Settings, exit_as};
 
@@ -16,8 +18,17 @@ const OUT_OF_REACH: [(Kinds, &str); 4] =
 pub fn attach(mut options: cli::Attach) -> Result<()> {
     let formats = cli::formats(&options.recording.format);
     run::look_closely(&mut options.recording);
-    let mut settings =
-        Settings { wait_for_children: options.wait_children, ..run::settings(options.recording, Vec::new()) };
+    let choose = || Choice {
+        function_exclude: options.exclude.into(),
+        exe_only: options.exe_only,
+        ..Choice::new(options.functions.clone().into(), options.modules.into())
+    };
+    let probes = (!options.functions.is_empty()).then(choose).map(Arc::new);
+    let mut settings = Settings {
+        probes,
+        wait_for_children: options.wait_children,
+        ..run::settings(options.recording, Vec::new())
+    };
     let mut target = Attach::to(options.pid)?;
     (target.children, target.despite_seccomp, settings.command) =
         (!options.no_children, options.despite_seccomp, target.command());

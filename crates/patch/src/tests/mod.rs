@@ -27,7 +27,8 @@ struct Loaded(&'static mut [u8]);
 
 impl Loaded {
     fn new(file: &[u8]) -> Loaded {
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: a fresh mapping, which only this value has.
         let memory = unsafe {
             let start = libc::mmap(null_mut(), MEMORY_BYTES, access, flags, -1, 0);
@@ -73,7 +74,14 @@ impl Drop for Loaded {
 }
 
 fn wishes(survey: &Survey, time_loops: bool, count_blocks: bool) -> Vec<Wish> {
-    let wish = |function| Wish { function, time: true, time_loops, count_calls: true, count_blocks, ..Wish::default() };
+    let wish = |function| Wish {
+        function,
+        time: true,
+        time_loops,
+        count_calls: true,
+        count_blocks,
+        ..Wish::default()
+    };
     (0..survey.functions().len()).map(wish).collect()
 }
 

@@ -58,7 +58,11 @@ pub fn programs() -> impl Strategy<Value = Source> {
         1 => (number(), 0..20u8).prop_map(|(to, when)| Step::TailCall(to, when)),
         2 => Just(Step::Return),
     ];
-    let function = (prop::collection::vec(0..64usize, 0..3), prop::collection::vec(step, 0..14), prop_oneof![Just(0), 0..12usize]);
+    let function = (
+        prop::collection::vec(0..64usize, 0..3),
+        prop::collection::vec(step, 0..14),
+        prop_oneof![Just(0), 0..12usize],
+    );
     prop::collection::vec(function, 1..6).prop_map(Source)
 }
 
@@ -95,14 +99,18 @@ impl Assembler {
 
     fn step(&mut self, step: &Step, (function, place): (usize, usize), steps: usize, functions: usize) {
         let ahead = |pick: usize| place + 1 + pick % (steps - place);
-        let callee = |pick: usize| (function + 1 < functions).then(|| (function + 1 + pick % (functions - function - 1), None));
+        let callee = |pick: usize| {
+            (function + 1 < functions).then(|| (function + 1 + pick % (functions - function - 1), None))
+        };
         match *step {
             Step::Plain(pick) => self.code.extend(PLAIN[pick]),
             Step::ReadConstant => {
                 self.code.extend([0x13, 0x05, 0, 0, 0, 0]);
                 self.set(self.code.len(), 4, self.code.len().wrapping_neg());
             }
-            Step::Forward(pick, when, is_short) => self.branch(when, is_short && ahead(pick) - place <= 5, (function, Some(ahead(pick)))),
+            Step::Forward(pick, when, is_short) => {
+                self.branch(when, is_short && ahead(pick) - place <= 5, (function, Some(ahead(pick))))
+            }
             Step::Back(pick) => {
                 self.code.extend(BURN_FUEL.iter().chain(&[2]));
                 self.branch(16, true, (function, Some(place - pick % (place + 1).min(5))));
@@ -118,7 +126,9 @@ impl Assembler {
                 self.lead(&[0x48, 0x8d, 0x0d], 4, callee);
                 self.code.extend([0xff, 0xd1]);
             }),
-            Step::TailCall(pick, when) => callee(pick).into_iter().for_each(|callee| self.branch(when, false, callee)),
+            Step::TailCall(pick, when) => {
+                callee(pick).into_iter().for_each(|callee| self.branch(when, false, callee))
+            }
             Step::Return => self.code.push(0xc3),
         }
     }
@@ -152,15 +162,23 @@ impl Source {
         for (end, targets) in std::mem::take(&mut out.tables) {
             let table = out.code.len();
             out.set(end, 4, table - end);
-            out.code.extend(targets.iter().flat_map(|target| (out.labels[target].wrapping_sub(table) as u32).to_le_bytes()));
+            out.code.extend(
+                targets
+                    .iter()
+                    .flat_map(|target| (out.labels[target].wrapping_sub(table) as u32).to_le_bytes()),
+            );
         }
-        Program { entries: extents.iter().map(|extent| extent.start as u32).collect(), file: wrap(out.code, text_end, &extents) }
+        Program {
+            entries: extents.iter().map(|extent| extent.start as u32).collect(),
+            file: wrap(out.code, text_end, &extents),
+        }
     }
 }
 
 /// Puts an ELF header over the first bytes, and symbols and sections after the last.
 fn wrap(mut file: Vec<u8>, text_end: usize, functions: &[std::ops::Range<usize>]) -> Vec<u8> {
-    let (half, word, long) = (|n: usize| U16::new(LE, n as u16), |n: u32| U32::new(LE, n), |n: usize| U64::new(LE, n as u64));
+    let (half, word, long) =
+        (|n: usize| U16::new(LE, n as u16), |n: u32| U32::new(LE, n), |n: usize| U64::new(LE, n as u64));
     let mut append = |bytes: &[u8]| {
         file.extend(bytes);
         file.len() - bytes.len()..file.len()
@@ -172,8 +190,14 @@ fn wrap(mut file: Vec<u8>, text_end: usize, functions: &[std::ops::Range<usize>]
         st_size: long(code.len()),
         ..Sym64::default()
     };
-    let (symbols, texts) = (append(bytes_of_slice(&functions.iter().map(symbol).collect::<Vec<_>>())), append(&[0; 8]));
-    let sections = [(SHT_NULL, 0, 0..0), (SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, TEXT..text_end), (SHT_SYMTAB, 0, symbols), (SHT_STRTAB, 0, texts)];
+    let (symbols, texts) =
+        (append(bytes_of_slice(&functions.iter().map(symbol).collect::<Vec<_>>())), append(&[0; 8]));
+    let sections = [
+        (SHT_NULL, 0, 0..0),
+        (SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, TEXT..text_end),
+        (SHT_SYMTAB, 0, symbols),
+        (SHT_STRTAB, 0, texts),
+    ];
     let sections = sections.map(|(kind, flags, place)| SectionHeader64 {
         sh_name: word(0),
         sh_type: word(kind),
@@ -189,11 +213,23 @@ fn wrap(mut file: Vec<u8>, text_end: usize, functions: &[std::ops::Range<usize>]
     let table = append(bytes_of_slice(&sections));
     let (header, rest) = object::from_bytes_mut::<FileHeader64<LE>>(&mut file).unwrap();
     (header.e_ident.magic, header.e_ident.class, header.e_ident.data) = (ELFMAG, ELFCLASS64, ELFDATA2LSB);
-    (header.e_ident.version, header.e_type, header.e_machine) = (EV_CURRENT, half(ET_DYN.into()), half(EM_X86_64.into()));
+    (header.e_ident.version, header.e_type, header.e_machine) =
+        (EV_CURRENT, half(ET_DYN.into()), half(EM_X86_64.into()));
     (header.e_phoff, header.e_phentsize, header.e_phnum) = (long(64), half(56), half(1));
-    (header.e_shoff, header.e_shentsize, header.e_shnum, header.e_shstrndx) = (long(table.start), half(64), half(4), half(3));
-    let [p_offset, p_vaddr, p_paddr, p_align, p_filesz, p_memsz] = [0, 0, 0, 0, table.start, table.start].map(long);
-    let load = ProgramHeader64 { p_type: word(PT_LOAD), p_flags: word(PF_X), p_offset, p_vaddr, p_paddr, p_filesz, p_memsz, p_align };
+    (header.e_shoff, header.e_shentsize, header.e_shnum, header.e_shstrndx) =
+        (long(table.start), half(64), half(4), half(3));
+    let [p_offset, p_vaddr, p_paddr, p_align, p_filesz, p_memsz] =
+        [0, 0, 0, 0, table.start, table.start].map(long);
+    let load = ProgramHeader64 {
+        p_type: word(PT_LOAD),
+        p_flags: word(PF_X),
+        p_offset,
+        p_vaddr,
+        p_paddr,
+        p_filesz,
+        p_memsz,
+        p_align,
+    };
     rest[..56].copy_from_slice(bytes_of(&load));
     file
 }

@@ -32,11 +32,14 @@ impl Frozen {
         let mut is_safe = |&user_regs_struct { rip, rsp, rbp, rbx, .. }: &user_regs_struct| {
             let no_python = |_: &mut Remote, _: &_, _: &mut [u64]| Walk { frames: 0, is_whole: true };
             let (memory, start) = (&mut Remote::new(image.pid), Registers::at_call(rip, rsp, rbp, rbx));
-            let Walk { frames: count, is_whole } = walker.walk(memory, &image.loader, start, no_python, &mut frames);
-            let address = |word: &u64| if let Frame::Native(address) = Frame::unpack(*word) { address } else { 0 };
+            let Walk { frames: count, is_whole } =
+                walker.walk(memory, &image.loader, start, no_python, &mut frames);
+            let address =
+                |word: &u64| if let Frame::Native(address) = Frame::unpack(*word) { address } else { 0 };
             let mut addresses = frames[..count].iter().map(address);
             // The sampler's handler moves to a stack of its own, past which nothing can be seen.
-            (is_whole || !addresses.clone().any(|address| agent.holds(address))) && !addresses.by_ref().skip(1).any(&is_doomed)
+            (is_whole || !addresses.clone().any(|address| agent.holds(address)))
+                && !addresses.by_ref().skip(1).any(&is_doomed)
         };
         let began = Instant::now();
         while began.elapsed() < SEARCH_LIMIT {
@@ -48,17 +51,21 @@ impl Frozen {
             }
             thread::sleep(BETWEEN_TRIES.max(began.elapsed() / 10));
         }
-        Err(Refusal::NoSafePoint)
+        Err(Refusal::NeverStill)
     }
 
     pub fn move_threads(&self) -> Result<(), Refusal> {
         let mut moving = self.0.iter().filter(|(stop, rip)| stop.registers.rip != *rip);
-        moving.try_for_each(|&(ref stop, rip)| stop.set_registers(user_regs_struct { rip, ..stop.registers })).map_err(|_| Refusal::Changed)
+        moving
+            .try_for_each(|&(ref stop, rip)| stop.set_registers(user_regs_struct { rip, ..stop.registers }))
+            .map_err(|_| Refusal::Changed)
     }
 
     /// `None` if one is in a wait that no stop would end, and the others would be held meanwhile.
     fn all(pid: u32) -> Result<Option<Vec<Stop>>, Refusal> {
-        let is_stuck = |tid: &u32| StatusFile::of_thread(pid, *tid).is_some_and(|status| status.text("State").starts_with('D'));
+        let is_stuck = |tid: &u32| {
+            StatusFile::of_thread(pid, *tid).is_some_and(|status| status.text("State").starts_with('D'))
+        };
         if processes::threads(pid).iter().any(is_stuck) {
             return Ok(None);
         }

@@ -4,10 +4,13 @@ mod borrow;
 mod clocks;
 mod deputy;
 mod family;
+mod freeze;
 mod image;
 mod inspection;
 mod libraries;
 mod library;
+mod placed;
+mod probes;
 mod refusal;
 mod safe_point;
 mod seccomp;
@@ -31,6 +34,7 @@ use self::inspection::Claim;
 pub use self::refusal::Refusal;
 use self::visit::Plan;
 use crate::collector::Collector;
+use crate::probes::Ledger;
 use crate::processes::{self, LiveProcess};
 use crate::{Error, Installation, Result};
 
@@ -105,6 +109,7 @@ impl Attachment {
         attach: Attach,
         installation: &Installation,
         session: &Session,
+        ledger: Option<Arc<Ledger>>,
         mut is_interrupted: impl FnMut() -> bool,
     ) -> Result<Attachment> {
         let (Attach { claim, children, despite_seccomp, duration }, (sender, news)) =
@@ -113,6 +118,7 @@ impl Attachment {
         let plan = Plan {
             session: session.for_attaching(),
             agent,
+            ledger,
             despite_seccomp,
             is_ending: false.into(),
             news: sender,

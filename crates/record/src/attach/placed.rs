@@ -20,9 +20,11 @@ impl Placed {
     /// `None` too for one that cannot be undone: it is a rewritten file's, or has traps.
     pub fn read(entry: Patched, memory: &File) -> Option<Placed> {
         let [address, length] = entry.image;
-        let mut words = vec![0; Some(length).filter(|length| *length <= MAX_IMAGE_BYTES)?.div_ceil(4) as usize];
+        let mut words =
+            vec![0; Some(length).filter(|length| *length <= MAX_IMAGE_BYTES)?.div_ceil(4) as usize];
         memory.read_exact_at(bytemuck::cast_slice_mut(&mut words), address).ok()?;
-        Image::parse(bytemuck::cast_slice(&words)).filter(|image| image.layout.base == 0 && image.traps.is_empty())?;
+        Image::parse(bytemuck::cast_slice(&words))
+            .filter(|image| image.layout.base == 0 && image.traps.is_empty())?;
         Some(Placed { entry, words })
     }
 
@@ -92,14 +94,18 @@ impl<'a> Pages<'a> {
 
     /// Whether they have all of the image's edits, or with `on` false, the original bytes in their places.
     pub fn hold(&mut self, placed: &Placed, on: bool) -> bool {
-        let mut holds = |(address, values): (u64, [u8; 2])| self.byte(address).is_some_and(|byte| *byte == values[usize::from(on)]);
+        let mut holds = |(address, values): (u64, [u8; 2])| {
+            self.byte(address).is_some_and(|byte| *byte == values[usize::from(on)])
+        };
         placed.changes().all(|change| change.is_some_and(&mut holds))
     }
 
     /// False if they do not hold the opposite.
     pub fn switch(&mut self, placed: &Placed, on: bool) -> bool {
         self.hold(placed, !on)
-            && placed.changes().flatten().all(|(address, values)| self.byte(address).map(|byte| *byte = values[usize::from(on)]).is_some())
+            && placed.changes().flatten().all(|(address, values)| {
+                self.byte(address).map(|byte| *byte = values[usize::from(on)]).is_some()
+            })
     }
 
     fn changed(&self) -> impl Iterator<Item = (u64, &[Vec<u8>; 2])> {

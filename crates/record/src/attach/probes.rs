@@ -33,7 +33,13 @@ impl<'a> Probes<'a> {
     pub fn new(pid: u32, ledger: &'a Ledger, list: u64) -> Result<Probes<'a>, Refusal> {
         let mut image = Image::of(pid)?;
         let (agent, _) = image.exports(entry_name()).next().ok_or(Refusal::Changed)?;
-        Ok(Probes { list: Loader { patched: list, ..image.loader }, image, ledger, agent, known: HashSet::default() })
+        Ok(Probes {
+            list: Loader { patched: list, ..image.loader },
+            image,
+            ledger,
+            agent,
+            known: HashSet::default(),
+        })
     }
 
     /// Patches the modules that are new. `ask` gives the agent an order, and then its answer.
@@ -53,7 +59,8 @@ impl<'a> Probes<'a> {
     }
 
     fn explain(&self, outcome: Result<(), Refusal>, what: &str) {
-        if let Some(cause) = outcome.err().filter(|cause| !matches!(cause, Refusal::Ended | Refusal::Changed)) {
+        if let Some(cause) = outcome.err().filter(|cause| !matches!(cause, Refusal::Ended | Refusal::Changed))
+        {
             self.ledger.warn(format!("Process {} {what}: {cause}.", self.image.pid));
         }
     }
@@ -73,7 +80,10 @@ impl<'a> Probes<'a> {
         ask(Order::NumberRegions { first: grant.first_region })?;
         let base = ask(Order::Install { module: module.start })?;
         if base == 0 {
-            self.ledger.warn(format!("{} was not instrumented: no memory near it could hold code.", request.path.display()));
+            self.ledger.warn(format!(
+                "{} was not instrumented: no memory near it could hold code.",
+                request.path.display()
+            ));
         }
         Some(base).filter(nonzero)
     }
@@ -81,7 +91,9 @@ impl<'a> Probes<'a> {
     /// Applies the images at `bases`, in place of whatever their modules have. With none, it undoes all.
     fn change(&self, bases: &[u64]) -> Result<(), Refusal> {
         let entries: Vec<_> = self.list.patched(&mut Remote::new(self.image.pid)).collect();
-        let shares_module = |entry: &Patched| entries.iter().any(|new| bases.contains(&new.base) && new.module == entry.module);
+        let shares_module = |entry: &Patched| {
+            entries.iter().any(|new| bases.contains(&new.base) && new.module == entry.module)
+        };
         let all = entries.iter().filter(|entry| bases.is_empty() || shares_module(entry));
         let all: Vec<_> = all.filter_map(|entry| Placed::read(*entry, &self.image.memory)).collect();
         let (new, old): (Vec<_>, Vec<_>) = all.iter().partition(|placed| bases.contains(&placed.entry.base));
@@ -106,11 +118,14 @@ impl<'a> Probes<'a> {
             Some(new.iter().find_map(|placed| placed.detour_of(address)).unwrap_or(address))
         };
         let is_doomed = |address| {
-            applied.iter().any(|placed| placed.island_at(address).is_some()) || new.iter().any(|placed| placed.detour_of(address).is_some())
+            applied.iter().any(|placed| placed.island_at(address).is_some())
+                || new.iter().any(|placed| placed.detour_of(address).is_some())
         };
         // The change is made ready first, to be sure of it and to keep the pause short.
         let undone = applied.iter().all(|placed| pages.switch(placed, false));
-        (undone && new.iter().all(|placed| pages.switch(placed, true))).then_some(()).ok_or(Refusal::OtherCode)?;
+        (undone && new.iter().all(|placed| pages.switch(placed, true)))
+            .then_some(())
+            .ok_or(Refusal::OtherCode)?;
         let frozen = Frozen::seek(&self.image, self.agent, goes_on_at, is_doomed)?;
         pages.are_unchanged().then_some(()).ok_or(Refusal::OtherCode)?;
         frozen.move_threads()?;

@@ -101,6 +101,12 @@ pub enum Refusal {
          library's callbacks. Try again, or start it with `wavetap run`"
     )]
     NoSafePoint,
+    #[error("a thread stayed in a signal handler, or in a wait that cannot be stopped. Try again")]
+    NeverStill,
+    #[error(
+        "its code differs from its files, as after another tool's patches. Start it with `wavetap instrument`"
+    )]
+    OtherCode,
     #[error(
         "it did not start a thread for the agent. Raise its limits on processes and memory (`ulimit -u` and \
          `-v`)"

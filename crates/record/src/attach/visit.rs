@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -20,8 +20,10 @@ use super::image::Image;
 use super::inspection::Claim;
 use super::libraries::Libraries;
 use super::library::{self, Choice};
+use super::probes::Probes;
 use super::{News, Refusal};
 use crate::collector::Mapping;
+use crate::probes::Ledger;
 use crate::processes::{self, StatusFile};
 use crate::view::Found;
 
@@ -39,6 +41,8 @@ const AGENT_LIMIT: Duration = Duration::from_secs(20);
 pub struct Plan {
     pub session: Session<'static>,
     pub agent: PathBuf,
+    /// If functions are to be probed.
+    pub ledger: Option<Arc<Ledger>>,
     pub despite_seccomp: bool,
     pub is_ending: AtomicBool,
     pub news: Sender<News>,
@@ -126,17 +130,27 @@ fn stay(image: Image, deputy: &Deputy, header: &Header, plan: &Plan) -> Result<b
             }
             !is_over.load(Relaxed)
         };
+        let all_are_done = || {
+            while !is_over.load(Relaxed) && !header.control.all_are_done() {
+                thread::sleep(THREAD_PAUSES[0] / 4);
+            }
+            !is_over.load(Relaxed)
+        };
+        let ask = |order| (give(order) && all_are_done()).then(|| header.control.answer.load(Relaxed));
+        let [.., list] = &header.loader;
+        let mut probes =
+            plan.ledger.as_ref().and_then(|ledger| Probes::new(pid, ledger, list.load(Relaxed)).ok());
         while !is_over.load(Relaxed) {
             libraries.follow(give);
-            while !is_settled.load(Relaxed) && !is_over.load(Relaxed) && !header.control.all_are_done() {
-                thread::sleep(THREAD_PAUSES[0]);
-            }
+            probes.iter_mut().for_each(|probes| probes.follow(ask));
+            (!is_settled.load(Relaxed)).then(all_are_done);
             if !is_settled.swap(true, Relaxed) {
                 let _ = plan.news.send(News::Settled(pid, Instant::now()));
             }
             is_over.fetch_or(has_only_our_threads(pid), Relaxed);
             thread::park_timeout(LIBRARY_PAUSE);
         }
+        probes.filter(|_| is_inside()).iter().for_each(Probes::restore);
     };
     thread::scope(|scope| {
         let follower = thread::Builder::new().spawn_scoped(scope, follow_libraries)?;
@@ -153,7 +167,8 @@ fn stay(image: Image, deputy: &Deputy, header: &Header, plan: &Plan) -> Result<b
         while is_inside() {
             (began.elapsed() < AGENT_LIMIT).then_some(()).ok_or(Refusal::Lingers)?;
             beat();
-            is_told = is_told || lock().give(Order::Leave);
+            is_told =
+                is_told || (plan.ledger.is_none() || follower.is_finished()) && lock().give(Order::Leave);
             if StatusFile::of(pid).is_some_and(|status| status.text("State").starts_with('T')) {
                 return Err(Refusal::StoppedWithAgent);
             }

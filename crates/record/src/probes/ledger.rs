@@ -39,6 +39,7 @@ struct State {
 }
 
 impl Ledger {
+    /// Without a `choice`, only rewritten files get a grant.
     pub fn new(choice: Option<Arc<Choice>>, regions: Regions) -> Ledger {
         Ledger { choice, regions, state: Mutex::default() }
     }
@@ -93,7 +94,7 @@ impl Ledger {
         Ok(grant)
     }
 
-    /// True if there was coverage.
+    /// Writes the coverage, and says what was probed. True if there was coverage.
     pub fn write(&self, collector: &mut Collector) -> bool {
         let State { grants, seen, tally, warnings, too_large, .. } = &*self.state();
         let mut has_coverage = false;

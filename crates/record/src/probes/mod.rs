@@ -13,12 +13,10 @@ use std::time::Duration;
 
 use rustix::net::Shutdown;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use wavetap_instrument::Choice;
 use wavetap_wire::probes::SOCKET_SUFFIX;
 
-use self::ledger::Ledger;
-use crate::collector::Collector;
-use crate::regions::Regions;
+pub use self::ledger::Ledger;
+pub use self::socket::Request;
 
 /// Deeply nested C++ names take much of it to demangle.
 const PLANNER_STACK_BYTES: usize = 32 << 20;
@@ -33,11 +31,11 @@ pub struct Service {
 }
 
 impl Service {
-    /// Questions wait from now on. Without a `choice`, only rewritten files are answered.
-    pub fn open(session_socket: &str, choice: Option<Arc<Choice>>, regions: Regions) -> io::Result<Service> {
+    /// Questions wait from now on.
+    pub fn open(session_socket: &str, ledger: Arc<Ledger>) -> io::Result<Service> {
         let path = PathBuf::from([session_socket, SOCKET_SUFFIX].concat());
         let listener = UnixListener::bind(&path)?.into();
-        Ok(Service { listener, path, ledger: Ledger::new(choice, regions).into() })
+        Ok(Service { listener, path, ledger })
     }
 
     /// Must come after the program has started, which would otherwise inherit the limit that this raises.
@@ -47,11 +45,6 @@ impl Service {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         let (listener, ledger) = (self.listener.clone(), self.ledger.clone());
         thread::Builder::new().name("probes".into()).spawn(move || listen(&listener, &ledger)).map(drop)
-    }
-
-    /// Writes the coverage, and says what was probed. True if there was coverage.
-    pub fn finish(&self, collector: &mut Collector) -> bool {
-        self.ledger.write(collector)
     }
 }
 

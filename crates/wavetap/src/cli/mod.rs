@@ -11,6 +11,7 @@ use clap::builder::RangedI64ValueParser;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, ValueEnum};
 use wavetap_formats::Format;
+use wavetap_instrument::Pattern;
 use wavetap_record::{Kinds, Sampling, Settings};
 
 pub use self::instrument::*;
@@ -105,6 +106,22 @@ pub struct Attach {
 
     #[command(flatten)]
     pub recording: Recording,
+
+    /// Time every call of the functions whose names match; . is every one
+    #[arg(long, value_name = "RE")]
+    pub functions: Vec<Pattern>,
+
+    /// Look for them only in the program or libraries whose file names match, even the system's
+    #[arg(long, value_name = "RE", requires = "functions")]
+    pub modules: Vec<Pattern>,
+
+    /// Leave out those whose names match
+    #[arg(long, value_name = "RE", requires = "functions")]
+    pub exclude: Vec<Pattern>,
+
+    /// Look for them only in the program itself
+    #[arg(long, requires = "functions")]
+    pub exe_only: bool,
 
     /// Leave its descendants alone
     #[arg(long)]
