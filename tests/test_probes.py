@@ -77,7 +77,8 @@ def test_every_trap(record, built, how, mode):
 
 @pytest.mark.parametrize(("how", "mode"), zip(BUILDS + OTHER_BUILDS, [*MODES, *MODES, *reversed(MODES)] * 2))
 def test_signals_tail_calls_tables_cold_parts_and_threads(record, built, how, mode):
-    recording = probed(record, mode, built("probe_cases", how), *CASES, launcher=EACH_CASE)
+    flags = ["--traps"] if "-Os" in how else []
+    recording = probed(record, mode, built("probe_cases", how), *CASES, launcher=EACH_CASE, flags=flags)
     assert re.sub(r"in_handler=.*\n", "", recording.stdout) == "".join(f"PASS\n{case} 0\n" for case in CASES)
     counted = {name: sum(map(int, re.findall(rf"{name}=(\d+)", recording.stdout))) for name in ["in_handler", "spin"]}
     assert_counts(recording, counted, *CASES.values())
@@ -90,6 +91,10 @@ def test_counters_and_loop_probes_change_no_result(record, built, how):
         recording = probed(record, "start-up", built(name, how), *cases, launcher=EACH_CASE, flags=flags)
         assert recording.stdout.count("PASS") == len(cases) and "WRONG" not in recording.stdout
         assert_counts(recording, *cases.values())
+
+
+def test_a_thread_that_is_cancelled_at_once_still_starts(record, built):
+    assert record(built("probe_cases", "g++ -O2"), "cancel", flags=["-f", "none"]).stdout == "PASS\n"
 
 
 def test_a_stripped_program_has_the_same_functions(built, tmp_path):
@@ -117,7 +122,7 @@ def test_traps_leave_sigtrap_to_the_program(record, built, mode):
 def test_hard_functions_are_skipped_with_their_reasons(built):
     result = wavetap("instrument", *EVERY_FUNCTION, "--simulate", "--json", "--", built("probe_cases", "g++ -O2"))
     reasons = {row["name"]: row["reason"] for row in json.loads(result.stdout)["excluded"]}
-    assert "needs a trap" in reasons["only_return"] and "holds data" in reasons["with_data"]
+    assert "needs a trap" in reasons["only_return"] and "no instructions" in reasons["with_data"]
 
 
 @pytest.mark.parametrize("mode", MODES)

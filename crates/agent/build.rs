@@ -5,4 +5,6 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libwavetap-agent.so");
     // Our wrappers call each other, and must not reach another preloaded library's by the same name.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic-functions");
+    // See `__wrap_close`.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=close");
 }

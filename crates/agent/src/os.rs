@@ -14,6 +14,17 @@ use rustix::mm::{MapFlags, ProtFlags};
 use crate::probes::traps;
 use crate::sampling::set_mask;
 
+// Dropping a descriptor calls `close`, and a thread that is due to be cancelled would end in the C library's.
+std::arch::global_asm!(
+    ".globl __wrap_close",
+    ".hidden __wrap_close",
+    "__wrap_close:",
+    ".cfi_startproc",
+    "mov eax, {CLOSE}; syscall; ret",
+    ".cfi_endproc",
+    CLOSE = const libc::SYS_close,
+);
+
 /// Puts `errno` back when dropped.
 pub struct KeepErrno(i32);
 

@@ -3,9 +3,9 @@
 //! The usual path appends to the thread's chunk by itself, with a few integer registers. Anything else saves the whole
 //! state and goes through the [`Writer`]. A signal handler that interrupts either writes to a chunk of its own.
 
-use std::arch::naked_asm;
-use std::mem::{MaybeUninit, offset_of};
-use std::ptr::null;
+use std::arch::{asm, naked_asm};
+use std::mem::offset_of;
+use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -162,12 +162,15 @@ fn pack(probing: &mut Probing, head: u32, stack: u64) -> u64 {
 
 /// Whether a signal handler left the probe at `held_at` by `longjmp`, rather than being what runs at `stack`.
 fn was_abandoned(held_at: u64, stack: u64) -> bool {
-    let mut signal_stack = MaybeUninit::<libc::stack_t>::zeroed();
-    // SAFETY: it only fills in the value, which is plain data.
-    let signal_stack = unsafe {
-        thread::muted(|| libc::sigaltstack(null(), signal_stack.as_mut_ptr()));
-        signal_stack.assume_init()
-    };
+    let mut signal_stack = libc::stack_t { ss_sp: null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: it only fills in the value. The C library's own function may have a probe.
+    unsafe {
+        asm!(
+            "syscall",
+            inout("rax") libc::SYS_sigaltstack => _, in("rdi") 0, in("rsi") &mut signal_stack, out("rcx") _, out("r11") _,
+            options(nostack),
+        );
+    }
     let is_on_it =
         |address: u64| address.wrapping_sub(signal_stack.ss_sp as u64) < signal_stack.ss_size as u64;
     if is_on_it(held_at) == is_on_it(stack) { stack >= held_at } else { is_on_it(held_at) }

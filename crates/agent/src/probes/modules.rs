@@ -25,7 +25,7 @@ use super::traps;
 use crate::notice::tell;
 use crate::os::{self, KeepErrno};
 use crate::stacks::{self, PATH_BYTES, loader, own_memory};
-use crate::{link, thread};
+use crate::link;
 
 /// Fields of `_r_debug`.
 const LOADER_HOOK: u64 = 16;
@@ -96,21 +96,15 @@ pub extern "C" fn see_all() {
     let Some(session) = link::session().filter(|session| is_settled && !session.is_attached()) else {
         return;
     };
-    let mut failures = Vec::new();
-    thread::muted(|| {
-        let mut known = lock()?;
-        let modules: BTreeMap<_, _> =
-            loader().modules(&mut own_memory()).map(|module| ([module.bias, module.path], module)).collect();
-        known.retain(|key, _| modules.contains_key(key));
-        for (key, module) in modules {
-            known.entry(key).or_insert_with(|| patch(session, module, &mut failures));
-        }
-        Some(())
-    });
-    failures.iter().for_each(|sentence| tell(Notice::Warning, sentence));
+    let Some(mut known) = lock() else { return };
+    let modules: BTreeMap<_, _> = loader().modules(&mut own_memory()).map(|module| ([module.bias, module.path], module)).collect();
+    known.retain(|key, _| modules.contains_key(key));
+    for (key, module) in modules {
+        known.entry(key).or_insert_with(|| patch(session, module));
+    }
 }
 
-fn patch(session: &Session, module: Module, failures: &mut Vec<String>) -> Option<Installed> {
+fn patch(session: &Session, module: Module) -> Option<Installed> {
     (link::is_wanted() && (session.kinds.has(Kinds::PROBES) || is_rewritten(module))).then_some(())?;
     let (memory, mut room) = (&mut own_memory(), vec![0; PATH_BYTES + 1]);
     let module = module.with_segments(memory).filter(|module| !module.holds(see_all as *const () as u64))?;
@@ -123,7 +117,7 @@ fn patch(session: &Session, module: Module, failures: &mut Vec<String>) -> Optio
         is_program,
     )?;
     let explain =
-        |cause: &&str| failures.push(format!("{} was not instrumented: {cause}.", path.to_string_lossy()));
+        |cause: &&str| tell(Notice::Warning, &format!("{} was not instrumented: {cause}.", path.to_string_lossy()));
     apply(&module, granted).inspect_err(explain).ok()
 }
 

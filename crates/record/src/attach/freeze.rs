@@ -29,7 +29,9 @@ impl Frozen {
         is_doomed: impl Fn(u64) -> bool,
     ) -> Result<Frozen, Refusal> {
         let (mut walker, mut frames) = (bytemuck::zeroed_box::<Walker>(), vec![0; MAX_FRAMES]);
-        let mut is_safe = |&user_regs_struct { rip, rsp, rbp, rbx, .. }: &user_regs_struct| {
+        let mut is_safe = |stop: &Stop| {
+let user_regs_struct { rip, rsp, rbp, rbx, .. } = stop.registers;
+let is_ours = || StatusFile::of_thread(stop.pid, stop.tid).is_some_and(|status| status.is_ours());
             let no_python = |_: &mut Remote, _: &_, _: &mut [u64]| Walk { frames: 0, is_whole: true };
             let (memory, start) = (&mut Remote::new(image.pid), Registers::at_call(rip, rsp, rbp, rbx));
             let Walk { frames: count, is_whole } =
@@ -38,13 +40,13 @@ impl Frozen {
                 |word: &u64| if let Frame::Native(address) = Frame::unpack(*word) { address } else { 0 };
             let mut addresses = frames[..count].iter().map(address);
             // The sampler's handler moves to a stack of its own, past which nothing can be seen.
-            (is_whole || !addresses.clone().any(|address| agent.holds(address)))
+            (is_whole || !addresses.clone().any(|address| agent.holds(address)) || is_ours())
                 && !addresses.by_ref().skip(1).any(&is_doomed)
         };
         let began = Instant::now();
         while began.elapsed() < SEARCH_LIMIT {
             if let Some(stops) = Frozen::all(image.pid)? {
-                let next = |stop: &Stop| goes_on_at(stop.registers.rip).filter(|_| is_safe(&stop.registers));
+                let next = |stop: &Stop| goes_on_at(stop.registers.rip).filter(|_| is_safe(stop));
                 if let Some(places) = stops.iter().map(next).collect::<Option<Vec<_>>>() {
                     return Ok(Frozen(stops.into_iter().zip(places).collect()));
                 }
