@@ -29,12 +29,39 @@ def test_cupti_is_started_and_finalised_at_each_attach(start, cuda):
     assert not target.own_threads() and target.last_words() == "3 0"
 
 
-def test_cupti_is_never_finalised_under_a_graph(start, cuda):
+def test_a_graph_is_traced_until_cupti_is_finalised(start, cuda):
     target = start(cuda, "serve", "graph")
-    allocations, whole = target.attach("--trace", "alloc"), target.attach()
-    assert has_whole_steps(whole) and whole.report["graphs"]
-    assert all("uses CUDA graphs" in recording.said for recording in [allocations, whole])
-    assert not target.own_threads() and target.last_words() == "0 0"
+    first, allocations, last = target.attach(), target.attach("--trace", "alloc"), target.attach()
+    assert has_whole_steps(first) and has_whole_steps(last) and last.report["graphs"]
+    assert not any("not finalised" in recording.said for recording in [first, allocations, last])
+    with target.attached():
+        wait_until(lambda: "wavetap-flush\n" in target.own_threads())
+        time.sleep(0.2)
+    wait_until(lambda: not target.own_threads())
+    assert target.last_words() == "4 0"
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"), [("graph on threads", "several threads"), ("after another profiler", "traced earlier")]
+)
+def test_cupti_is_only_switched_off_where_a_graph_could_break(start, cuda, case, cause):
+    target = start(cuda, "serve", case)
+    for recording in [target.attach(), target.attach()]:
+        assert cause in recording.said and recording.lost == 0 < recording.report["kernels"]["count"]
+    assert target.last_words() == "0 0"
+
+
+def test_a_graph_that_rests_at_one_detach_rules_out_finalising_at_the_next(start, cuda):
+    target = start(cuda, "serve", "graph that rests")
+    with target.attached("--duration", "1") as wavetap:
+        wait_until(lambda: "wavetap-flush\n" in target.own_threads())
+        time.sleep(0.1)
+        target.proceed()
+        target.expect("ready")
+        assert "no launch of a CUDA graph came in time" in wavetap.finish().said
+    target.proceed()
+    target.expect("ready")
+    assert "traced earlier" in target.attach().said and target.last_words() == "0 0"
 
 
 def test_an_idle_program_is_left_after_a_time_limit(start, cuda):
@@ -64,7 +91,7 @@ def test_a_program_that_starts_cuda_or_its_own_profiler_and_exits(start, cuda, c
 def test_cupti_is_finalised_when_wavetap_is_killed(start, cuda):
     target = start(cuda, "serve")
     with target.attached():
-        wait_until(lambda: len(target.own_threads()) == 2)
+        wait_until(lambda: "wavetap-flush\n" in target.own_threads())
     wait_until(lambda: not target.own_threads())
     assert has_whole_steps(target.attach()) and target.last_words() == "2 0"
 

@@ -155,6 +155,18 @@ def test_cupti_is_handed_over_after_the_window_too(record, cuda):
     assert record(cuda, "own_profiler", "after the window", flags=["--duration", 0.5]).stdout == "0 30 1\n"
 
 
+@pytest.mark.parametrize(("when", "resets"), [("in the window", 1), ("after the window", 0)])
+def test_a_hand_over_does_not_break_a_graph(record, cuda, when, resets):
+    recording = record(cuda, "graph_and_own_profiler", when, flags=["--duration", 1])
+    assert recording.stdout == f"{resets}\n" and recording.calls("kernels") == {"tick": 10}
+    assert recording.lost == 0
+
+
+def test_a_hand_over_does_not_break_another_threads_graph(record, cuda):
+    recording = record(cuda, "graph_and_own_profiler", "beside a thread")
+    assert recording.stdout == "0\n" and "may get no GPU records" in recording.said
+
+
 def test_exit_with_the_runtimes_lock_held(record, cuda):
     recording = record(cuda, "ends", "lock", timeout=30)
     assert recording.calls("kernels") == {"tick": 100} and recording.calls() == {"at exit": 1}

@@ -1,4 +1,4 @@
-"""Attaching to a PyTorch loop that is running."""
+"""Attaching to CUDA programs that are running."""
 
 import sys
 import time
@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from support.wavetap import wait_until
 
-PROGRAM = [sys.executable, "-Wignore", Path(__file__).parent / "programs" / "torch_serve.py"]
+PROGRAMS = Path(__file__).parent / "programs"
+PROGRAM = [sys.executable, "-Wignore", PROGRAMS / "torch_serve.py"]
 
 
 @pytest.mark.parametrize("mode", ["eager", "graph"])
@@ -17,11 +18,41 @@ def test_20_cycles_each_have_kernels(start, mode):
         recording = target.attach("-f", "none", *["--launch-stacks"][: turn % 2], seconds=0.2)
         step, kernels = recording.by_name("markers")["step"], recording.calls("kernels")
         assert step["kernels"] > 10 * step["calls"] > 50 and any("gemm" in name for name in kernels)
-        assert recording.lost == 0 and ("not finalised" in recording.said) == (mode == "graph"), (
-            recording.said
-        )
+        assert recording.lost == 0 and "not finalised" not in recording.said, recording.said
         assert bool(recording.report["graphs"]) == (mode == "graph")
     assert not target.own_threads() and target.last_words() == "sound"
+
+
+def test_graphs_in_flight_and_graphs_at_rest_survive_20_detaches(start, cases):
+    target = start(cases, "serve", "kernels")
+    for turn in range(20):
+        kinds = ["kernel,copy", "kernel", "copy"][turn % 3]
+        recording = target.attach("-f", "none", "--trace", kinds, seconds=0.2)
+        assert "not finalised" not in recording.said and (kinds == "copy" or recording.report["graphs"])
+    assert not target.own_threads() and target.last_words() == "sound"
+
+
+def test_cupti_is_only_switched_off_when_two_threads_launch_graphs(start, cases):
+    target, threads = start(cases, "serve", "graphs"), set()
+    for _ in range(10):
+        recording = target.attach("-f", "none", seconds=0.2)
+        assert "several threads" in recording.said and recording.report["graphs"]
+        threads.add(target.status("Threads"))
+    assert len(threads) == 1 and target.last_words() == "sound"
+
+
+def test_cupti_is_only_switched_off_after_another_profiler(start):
+    target = start(sys.executable, "-Wignore", PROGRAMS / "torch_cases.py", "graphs_after_another_profiler")
+    assert all("traced earlier" in target.attach("-f", "none").said for _ in range(2))
+    assert target.last_words() == "value=30"
+
+
+def test_torch_profiler_takes_over_from_an_attach_under_a_graph(start):
+    target = start(sys.executable, "-Wignore", PROGRAMS / "torch_cases.py", "graph_and_own_profiler", "wait")
+    with target.attached() as wavetap:
+        time.sleep(2)
+        assert target.last_words() == "value=60 kernels=30"
+        assert wavetap.finish().report["kernels"]["count"] == 10
 
 
 def test_a_killed_wavetap_and_then_a_program_that_ends(start):

@@ -55,6 +55,21 @@ def test_torch_profiler_gets_its_data_after_the_window_too(record):
     assert recording.stdout == "31\n" and recording.report["kernels"]["count"] == 101
 
 
+def test_torch_profiler_gets_the_kernels_of_a_graph(record):
+    recording = record(*CASES, "graph_and_own_profiler")
+    assert recording.stdout == "value=60 kernels=30\n" and recording.lost == 0
+    assert "torch.profiler got the GPU data" in recording.said and recording.report["graphs"]
+
+
+def test_a_graph_that_ran_after_the_window_survives_torch_profiler(record):
+    with record.running(*CASES, "graph_and_own_profiler", "wait", flags=["--duration", 25]) as running:
+        running.expect("ready")
+        wait_until(lambda: list(running.folder.glob("*_results.db")), seconds=60)
+        running.proceed()
+        recording = running.finish()
+    assert recording.status == 0 and recording.stdout.startswith("value=60 ") and recording.report["graphs"]
+
+
 def test_grandchild_that_leaves_by_os_exit(record):
     recording = record(*CASES, "grandchild")
     assert kernels_by_process(recording) == [501] and recording.lost == 0

@@ -153,6 +153,20 @@ CASE(own_profiler) {
   printf("%d %ld %d\n", status, own_records, gpu_times_finalized());
 }
 
+static void *replay_for_ever(void *unused) {
+  for (;;) gpu_launch_graph(), usleep(1000);
+}
+
+CASE(graph_and_own_profiler) {
+  CUpti_SubscriberHandle handle;
+  gpu_init(), gpu_begin_capture(), launches(10), gpu_end_capture(), gpu_launch_graph();
+  if (IS("after the window")) usleep(1500000), gpu_launch_graph();
+  if (IS("beside a thread")) pthread_create(&(pthread_t){0}, NULL, replay_for_ever, NULL);
+  cuptiSubscribe(&handle, ignore, NULL);
+  gpu_launch_graph();
+  printf("%d\n", gpu_times_finalized());
+}
+
 CASE(fault) {
   gpu_init();
   if (IS("launch_bound")) REPEAT(2000) launches(1), usleep(20);
@@ -166,13 +180,21 @@ CASE(fault) {
   gpu_synchronize();
 }
 
+static void *launch_graph(void *unused) { return gpu_launch_graph(), NULL; }
+
 CASE(serve) {
   if (IS("late")) UNTIL_TOLD usleep(1000);
   gpu_init();
   gpu_begin_capture(), gpu_launch("node", 1, 7, 1000), gpu_end_capture();
+  if (IS("after another profiler")) cuptiActivityRegisterCallbacks(lend, take);
+  if (IS("graph that rests")) {
+    UNTIL_TOLD gpu_launch_graph(), usleep(1000);
+    UNTIL_TOLD launches(1), usleep(1000);
+  }
   UNTIL_TOLD {
+    if (IS("graph on threads")) on_thread(launch_graph, NULL);
     if (!IS("idle")) IN_RANGE("step") {
-      launches(3), IS("graph") ? gpu_launch_graph() : gpu_launch("node", 1, 7, 1000);
+      launches(3), strstr(argument, "graph") ? gpu_launch_graph() : gpu_launch("node", 1, 7, 1000);
       gpu_memset(8), gpu_get_device(), gpu_synchronize();
     }
     usleep(1000);

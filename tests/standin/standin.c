@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -57,6 +58,9 @@ static _Atomic uint32_t last_correlation;
 static _Atomic uint64_t busy_until;
 static struct Node { const char *name; unsigned blocks; uint64_t duration; } graph[1024];
 static int capturing, graph_size, finalized, initialized_in;
+static enum { NEVER_TRACED, TRACED, STALE, BROKEN } graph_state;
+static pthread_t worker;
+static sem_t work_is_over;
 static __thread int in_exit_callback;
 
 static uint64_t setting(const char *name) { return getenv(name) ? atoll(getenv(name)) : 0; }
@@ -190,8 +194,11 @@ static void wait_for_gpu(void) {
 void gpu_synchronize(void) { RUNTIME_CALL(cudaDeviceSynchronize_v3020) wait_for_gpu(); }
 
 void gpu_launch_graph(void) {
-  RUNTIME_CALL(cudaGraphLaunch_v10000)
-  for (int place = 0; place < graph_size; place++) run_kernel(graph[place], 7, call.correlation, place);
+  RUNTIME_CALL(cudaGraphLaunch_v10000) {
+    if (graph_state == BROKEN) abort();
+    graph_state = kind_on[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL] ? TRACED : graph_state ? STALE : NEVER_TRACED;
+    for (int place = 0; place < graph_size; place++) run_kernel(graph[place], 7, call.correlation, place);
+  }
 }
 
 void gpu_copy(int kind, int source, int destination, uint64_t bytes, uint64_t duration) {
@@ -261,6 +268,8 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
 CUptiResult cuptiFinalize(void) {
   if (!in_exit_callback || held_count) abort();
   finalized++;
+  if (worker) sem_post(&work_is_over), pthread_join(worker, NULL), worker = 0;
+  graph_state = graph_state >= STALE ? BROKEN : NEVER_TRACED;
   return cuptiUnsubscribe(NULL);
 }
 
@@ -272,7 +281,14 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
   return id < 1024 && (*name = names[domain][id]) ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
+static void *work(void *unused) {
+  while (sem_wait(&work_is_over));
+  return NULL;
+}
+
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_request, CUpti_BuffersCallbackCompleteFunc on_complete) {
+  // CUPTI has a thread until it is finalised. That only matters after a late start.
+  if (initialized_in && !worker) sem_init(&work_is_over, 0, 0), pthread_create(&worker, NULL, work, NULL);
   return request = on_request, complete = on_complete, CUPTI_SUCCESS;
 }
 

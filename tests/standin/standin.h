@@ -23,6 +23,7 @@ void gpu_synchronize(void);
 // Between these two, launches become the nodes of the one graph.
 void gpu_begin_capture(void);
 void gpu_end_capture(void);
+// Aborts, as the GPU faults, if CUPTI was finalised after the graph had run traced and then untraced.
 void gpu_launch_graph(void);
 // Calls exit() while holding the lock that a flush needs.
 void gpu_exit_with_lock_held(void);

@@ -1,11 +1,14 @@
 // cases NAME [ARGUMENTS]: small CUDA programs whose right recordings are known.
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cuda.h>
 #include <nvtx3/nvToolsExt.h>
+#include <poll.h>
 #include <string>
 #include <sys/wait.h>
+#include <thread>
 #include <unistd.h>
 #include <vector>
 
@@ -163,6 +166,62 @@ static void launch_and_wait(int count) {
   }
 }
 
+// Ticks on two branches, as a graph or as plain launches, and checks the count.
+struct Job {
+  cudaStream_t stream = new_stream(), branch = new_stream();
+  int *counter = device_array<int>(1), *result;
+  cudaEvent_t event;
+  cudaGraphExec_t graph;
+
+  Job() {
+    CHECK(cudaMallocHost(&result, sizeof *result));
+    CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    graph = capture(stream, [&] { launch(); });
+  }
+
+  void order(cudaStream_t earlier, cudaStream_t later) {
+    CHECK(cudaEventRecord(event, earlier));
+    CHECK(cudaStreamWaitEvent(later, event));
+  }
+
+  void launch() {
+    CHECK(cudaMemsetAsync(counter, 0, sizeof *counter, stream));
+    order(stream, branch);
+    for (int i = 0; i < 20; i++) tick<<<1000, 1, 0, i % 2 ? branch : stream>>>(counter);
+    order(branch, stream);
+    CHECK(cudaMemcpyAsync(result, counter, sizeof *result, cudaMemcpyDeviceToHost, stream));
+  }
+
+  void run(int replays) {
+    *result = 0;
+    if (!replays) launch();
+    for (int i = 0; i < replays; i++) CHECK(cudaGraphLaunch(graph, stream));
+    CHECK(cudaStreamSynchronize(stream));
+    CHECK(*result != 20'000);
+  }
+};
+
+// Until a line comes, keeps one graph in flight and launches others seldom, beside a second thread.
+static void serve(bool both_use_graphs) {
+  Job busy, seldom[32], other;
+  std::atomic<bool> is_over{false};
+  std::thread second([&] {
+    while (!is_over) other.run(both_use_graphs), usleep(200);
+  });
+  busy.run(1);
+  puts("ready"), fflush(stdout);
+  pollfd input{0, POLLIN};
+  for (int turn = 0; !poll(&input, 1, 0); turn++) {
+    busy.run(20);
+    if (turn % 16 == 0) seldom[turn / 16 % 32].run(1);
+    usleep(1000);
+  }
+  is_over = true;
+  second.join();
+  for (Job &job : seldom) job.run(1);
+  puts("sound");
+}
+
 int main(int, char **argv) {
   std::string name = argv[1];
   if (name == "every-kind") every_kind();
@@ -170,5 +229,6 @@ int main(int, char **argv) {
   if (name == "replay") replay(atoi(argv[2]), atoi(argv[3]), atoi(argv[4]));
   if (name == "leave") launch_and_leave(argv[2]);
   if (name == "meet") streams_that_wait_for_each_other();
+  if (name == "serve") serve(argv[2] == std::string("graphs"));
   if (name == "paced") launch_and_wait(atoi(argv[2]));
 }

@@ -1,7 +1,9 @@
 """torch_cases.py NAME: small PyTorch programs whose right recordings are known."""
 
+import ctypes
 import multiprocessing
 import os
+import select
 import signal
 import sys
 
@@ -55,6 +57,56 @@ def own_profiler():
         torch.cuda.synchronize()
     torch.cuda.nvtx.mark("after")
     print(sum(row.count for row in profile.key_averages() if "elementwise_kernel" in row.key))
+
+
+def graph_that_adds_10(values):
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for _ in range(10):
+            values.add_(1)
+    return graph
+
+
+def graph_and_own_profiler():
+    values = torch.zeros(1024, device="cuda").add_(0)
+    graph = graph_that_adds_10(values)
+    graph.replay()
+    if sys.argv[2:] == ["wait"]:
+        print("ready", flush=True)
+        input()
+    graph.replay()
+    torch.cuda.synchronize()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(3):
+            graph.replay()
+        torch.cuda.synchronize()
+    graph.replay()
+    kernels = sum(row.count for row in profile.key_averages() if "elementwise_kernel" in row.key)
+    print(f"value={values[0]:.0f} kernels={kernels}")
+
+
+def graphs_after_another_profiler():
+    """The profiler leaves CUPTI running, and one graph then rests until a line comes."""
+    values = torch.zeros(2, 1024, device="cuda").add_(0)
+    resting, busy = map(graph_that_adds_10, values)
+    cupti = ctypes.CDLL(f"libcupti.so.{torch.version.cuda.split('.')[0]}")
+    buffer, word, kernels = ctypes.create_string_buffer(1 << 20), ctypes.POINTER(ctypes.c_size_t), 10
+
+    @ctypes.CFUNCTYPE(None, word, word, word)
+    def lend(address, size, limit):
+        address[0], size[0], limit[0] = ctypes.addressof(buffer), len(buffer), 0
+
+    take = ctypes.CFUNCTYPE(None)(lambda: None)
+    assert cupti.cuptiActivityRegisterCallbacks(lend, take) == 0
+    for switch in [cupti.cuptiActivityEnable, cupti.cuptiActivityDisable]:
+        assert switch(kernels) == 0
+        resting.replay()
+        torch.cuda.synchronize()
+    cupti.cuptiActivityFlushAll(1)
+    print("ready", flush=True)
+    while not select.select([sys.stdin], [], [], 0.001)[0]:
+        busy.replay()
+    resting.replay()
+    print(f"value={values[0, 0]:.0f}")
 
 
 def launch_and_vanish():

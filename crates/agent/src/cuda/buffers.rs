@@ -50,7 +50,7 @@ pub fn flush(tracer: &Tracer) {
 
 pub fn flush_forced(tracer: &Tracer) {
     let began = link::session().map(|session| session.clock.now()).unwrap_or_default();
-    // SAFETY: as in `flush`.
+    // SAFETY: takes a plain flag. The only callback that we may be in is a call's exit, where CUPTI allows it.
     unsafe { (tracer.cupti.flush)(FLUSH_FORCED) };
     thread::write(0, |writer| writer.insist(Head::new(Kind::Flushed, 0), &[began.0]));
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use wavetap_wire::record::{Api, CallClass, EXPECTS_WORK, Head, Kind, MAY_GIVE_WORK};
 use wavetap_wire::{Kinds, calls};
 
+use super::graphs;
 use super::layouts::{CALL_ENTER, CallData, SUCCESS, domain};
 use super::library::Cupti;
 use crate::os::c_bytes;
@@ -19,8 +20,8 @@ const MAX_CALLBACK_ID: u32 = 1536;
 
 /// While a stream is being captured, a launch may become a graph's node rather than run.
 static OPEN_CAPTURES: AtomicU32 = AtomicU32::new(0);
-/// Never cleared, since the graph may outlive the recording.
-static HAS_SEEN_GRAPH: AtomicBool = AtomicBool::new(false);
+/// Their callbacks are on for as long as we hold CUPTI, so they have a switch of their own.
+static STORES_GRAPH_CALLS: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -40,6 +41,12 @@ struct Function {
     role: Role,
     traced: bool,
     uses_graph: bool,
+}
+
+impl Function {
+    fn is_watched(&self) -> bool {
+        self.uses_graph || matches!(self.role, Role::BeginsCapture | Role::EndsCapture)
+    }
 }
 
 /// By callback id.
@@ -75,6 +82,15 @@ impl CallTable {
         )
     }
 
+    fn function(&self, domain: u32, id: u32) -> Option<&Function> {
+        let list = if domain == domain::DRIVER { &self.driver } else { &self.runtime };
+        list.get(id as usize)?.as_ref()
+    }
+
+    pub fn uses_graph(&self, domain: u32, id: u32) -> bool {
+        self.function(domain, id).is_some_and(|function| function.uses_graph)
+    }
+
     pub fn driver_id(&self, name: &[u8]) -> Option<u32> {
         self.driver
             .iter()
@@ -82,18 +98,13 @@ impl CallTable {
             .map(|id| id as u32)
     }
 
-    pub fn capture_calls(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.select(|function| matches!(function.role, Role::BeginsCapture | Role::EndsCapture))
-    }
-
-    pub fn graph_calls(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.select(|function| function.uses_graph)
+    /// Those that must be seen outside the recorded window too.
+    pub fn watched_calls(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.select(Function::is_watched)
     }
 
     pub fn traced_calls(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.select(|function| {
-            function.traced && matches!(function.role, Role::Plain | Role::RunsKernel | Role::MovesData)
-        })
+        self.select(|function| function.traced && !function.is_watched())
     }
 }
 
@@ -132,8 +143,8 @@ fn describe(name: &'static str, kinds: Kinds) -> Function {
     Function { name: Text::new(name.as_bytes()), class, role, traced: kinds.has(wanted_by), uses_graph }
 }
 
-pub fn has_seen_graph() -> bool {
-    HAS_SEEN_GRAPH.load(Relaxed)
+pub fn store_graph_calls(on: bool) {
+    STORES_GRAPH_CALLS.store(on, Relaxed);
 }
 
 pub fn is_capturing() -> bool {
@@ -149,17 +160,17 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) -> bool
     const STORED: u64 = 1;
     const OUTERMOST: u64 = 2;
 
-    let list = if domain == domain::DRIVER { &table.driver } else { &table.runtime };
-    let Some(function) = list.get(id as usize).and_then(Option::as_ref) else { return false };
+    let Some(function) = table.function(domain, id) else { return false };
+    if function.uses_graph {
+        graphs::note_use();
+    }
     // SAFETY: CUPTI lends this word to its subscriber for the length of the call.
     let Some(state) = (unsafe { call.scratch.as_mut() }) else { return false };
     let correlation = u64::from(call.correlation);
 
     if call.site == CALL_ENTER {
         *state = 0;
-        if function.uses_graph {
-            HAS_SEEN_GRAPH.store(true, Relaxed);
-        }
+        let traced = function.traced && (!function.uses_graph || STORES_GRAPH_CALLS.load(Relaxed));
         thread::with(1, |Thread { open_call, writer, stacks, .. }| {
             let connection = link::state();
             if open_call.connection != connection {
@@ -180,7 +191,7 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) -> bool
             };
             let api = if domain == domain::DRIVER { Api::CudaDriver } else { Api::CudaRuntime };
             let head = Head::call(api, function.class, work);
-            if function.traced && writer.ready() {
+            if traced && writer.ready() {
                 stacks::store_for_call(stacks, writer, function.class);
                 *state |= if writer.named_event(head, function.name, &[correlation]) { STORED } else { 0 };
             }

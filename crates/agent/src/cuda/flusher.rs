@@ -21,7 +21,9 @@ pub fn start(tracer: &'static Tracer, session: &'static Session) -> Result<(), S
 
 impl Vendor for Tracer {
     fn follow(&self, near_window: bool) {
-        self.set_tracing(near_window);
+        if near_window || !self.traces_until_finalized() {
+            self.set_tracing(near_window);
+        }
         thread::write(0, |writer| buffers::store_clock_pair(self, writer));
     }
 
@@ -38,7 +40,9 @@ impl Vendor for Tracer {
     }
 
     fn stop(&self) {
-        self.disable();
+        if !self.traces_until_finalized() {
+            self.disable();
+        }
         buffers::flush_forced(self);
     }
 

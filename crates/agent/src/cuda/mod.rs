@@ -7,6 +7,7 @@ mod activity;
 mod buffers;
 mod calls;
 mod flusher;
+mod graphs;
 mod handover;
 mod late;
 mod layouts;

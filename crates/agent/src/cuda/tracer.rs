@@ -1,6 +1,8 @@
 //! Subscribes to CUPTI and switches tracing on and off.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, c_void};
+use std::fs;
 use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -8,14 +10,15 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
+use wavetap_wire::attach::THREAD_NAME;
 use wavetap_wire::record::Notice;
 use wavetap_wire::{Kinds, Session};
 
 use super::calls::{self, CallTable};
 use super::layouts::{self, ResourceData, StateData, UnifiedMemoryConfig, domain, kind, unified};
 use super::library::{self, Cupti};
-use super::{buffers, flusher, handover, modules};
-use crate::flusher::CUDA;
+use super::{buffers, flusher, graphs, handover, modules};
+use crate::flusher::{CUDA, is_near_window};
 use crate::kept::Kept;
 use crate::notice::tell;
 use crate::os::{KeepErrno, as_function, c_bytes};
@@ -28,6 +31,8 @@ const ANY_CALL: u32 = u32::MAX;
 const FINALIZING: u32 = u32::MAX - 1;
 /// How long a detach waits for such a call, in milliseconds.
 const IDLE_LIMIT: u32 = 1000;
+/// How long no graph may run before a hand-over. The thread that launches them may be the one that waits for it.
+const QUIET_TIME: Duration = Duration::from_millis(100);
 /// CUDA 12.6. Before it, starting CUPTI again after finalising it crashed programs with graphs.
 const SAFE_TO_FINALIZE: u32 = 24;
 
@@ -36,6 +41,8 @@ pub struct Tracer {
     calls: Kept<Kinds, CallTable>,
     subscriber: AtomicUsize,
     is_subscribed: AtomicBool,
+    /// We are the last client that CUPTI had, and it has not been finalised since.
+    is_ours: AtomicBool,
     /// Found at the start, since the thread that later waits for us may hold the loader's lock.
     harmless_call: Option<unsafe extern "C" fn(*mut usize) -> u32>,
     paging_configured: AtomicBool,
@@ -56,6 +63,7 @@ pub fn start(session: &'static Session<'static>, chosen: Option<PathBuf>) -> Res
         handover::announce();
         return Ok(());
     }
+    let earlier_threads = session.is_attached().then(threads);
     let tracer = match get() {
         Some(tracer) if tracer.is_subscribed.load(Relaxed) => tracer,
         known => {
@@ -74,9 +82,31 @@ pub fn start(session: &'static Session<'static>, chosen: Option<PathBuf>) -> Res
         tracer.unsubscribe();
         format!("GPU work was not recorded: {} gave {error}.", tracer.cupti.path())
     })?;
+    tracer.set_tracing(is_near_window(session));
+    // CUPTI cannot be asked whether another profiler has left it running, but only a fresh one starts threads.
+    if !tracer.is_ours.swap(true, Relaxed)
+        && earlier_threads.is_some_and(|earlier| !has_started_thread(&earlier))
+    {
+        graphs::assume_stale();
+    }
     flusher::start(tracer, session)?;
     tell(Notice::GpuTracing, &format!("CUPTI API {} ({})", tracer.cupti.api_version(), tracer.cupti.path()));
     Ok(())
+}
+
+fn threads() -> BTreeSet<PathBuf> {
+    fs::read_dir("/proc/self/task")
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok)
+        .map(|task| task.path())
+        .collect()
+}
+
+/// A new thread has its creator's name, and none of the program's has ours.
+fn has_started_thread(earlier: &BTreeSet<PathBuf>) -> bool {
+    let has_our_name = |name: Vec<u8>| name.trim_ascii_end() == THREAD_NAME.to_bytes();
+    threads().difference(earlier).any(|task| fs::read(task.join("comm")).is_ok_and(has_our_name))
 }
 
 fn subscribe(
@@ -121,6 +151,7 @@ impl Tracer {
             calls: Kept::new(),
             subscriber,
             is_subscribed,
+            is_ours: AtomicBool::new(false),
             harmless_call,
             paging_configured,
             tracing,
@@ -131,6 +162,7 @@ impl Tracer {
     fn prepare(&self, session: &Session) -> Result<(), String> {
         buffers::forget_lent();
         calls::forget_captures();
+        calls::store_graph_calls(false);
         // The devices of a program that is running have been announced already.
         let enable = if session.is_attached() { self.cupti.enable_and_dump } else { self.cupti.enable };
         self.promise_zeroed_buffers(true);
@@ -144,9 +176,7 @@ impl Tracer {
         self.set_callback(domain::STATE, layouts::FATAL_ERROR, true);
         self.set_callback(domain::STATE, layouts::ERROR, true);
         if let Some(table) = self.calls.current() {
-            // A graph capture may begin before the recorded window does.
-            let calls = table.capture_calls().chain(table.graph_calls().filter(|_| session.is_attached()));
-            calls.for_each(|(domain, id)| self.set_callback(domain, id, true));
+            table.watched_calls().for_each(|(domain, id)| self.set_callback(domain, id, true));
         }
         Ok(())
     }
@@ -175,7 +205,11 @@ impl Tracer {
         if self.tracing.swap(on, Relaxed) == on {
             return;
         }
+        if !on {
+            graphs::note_switch_off();
+        }
         let set_calls = || {
+            calls::store_graph_calls(on);
             let calls = self.calls.current().into_iter().flat_map(CallTable::traced_calls);
             calls.for_each(|(domain, id)| self.set_callback(domain, id, on));
         };
@@ -230,85 +264,135 @@ impl Tracer {
         }
     }
 
-    /// Without this, CUPTI's next client would get no records.
+    /// Whether a detach is to switch tracing off only in the call that finalises. See [`graphs`].
+    pub fn traces_until_finalized(&self) -> bool {
+        link::is_attached()
+            && !handover::program_uses_cupti()
+            && graphs::are_used()
+            && graphs::hazard().is_none()
+            && self.cupti.api_version() >= SAFE_TO_FINALIZE
+    }
+
+    /// Gives CUPTI up, finalised if that is safe. Otherwise it slows the program, and its next client may get
+    /// no records.
     pub fn reset(&self) {
         self.promise_zeroed_buffers(false);
-        // Finalising synchronises every context, which would spoil a capture.
-        let has_left = if handover::program_uses_cupti() {
-            !calls::is_capturing() && self.finalize().is_some()
-        } else {
-            self.cupti.api_version() >= SAFE_TO_FINALIZE && self.leave_in_program()
-        };
-        if has_left { self.is_subscribed.store(false, Relaxed) } else { self.unsubscribe() }
+        if handover::program_uses_cupti() {
+            self.hand_over();
+        } else if self.cupti.api_version() >= SAFE_TO_FINALIZE
+            && let Err(cause) = self.leave_in_program()
+        {
+            let cost = "The program may stay a few percent slower.";
+            tell(Notice::Remark, &format!("CUPTI was switched off and not finalised, since {cause}. {cost}"));
+        }
+        if self.is_subscribed.load(Relaxed) {
+            self.wind_up();
+            self.unsubscribe();
+        }
+    }
+
+    /// Ends the tracing that was kept on for graphs.
+    fn wind_up(&self) {
+        if self.tracing.load(Relaxed) {
+            self.disable();
+            buffers::flush_forced(self);
+        }
     }
 
     fn unsubscribe(&self) {
         self.is_subscribed.store(false, Relaxed);
         // SAFETY: the subscriber is ours, and is not used again.
         unsafe { (self.cupti.unsubscribe)(self.subscriber.load(Relaxed)) };
+        if graphs::are_used() {
+            graphs::assume_stale();
+        }
+        graphs::start_afresh();
+    }
+
+    fn hand_over(&self) {
+        self.is_ours.store(false, Relaxed);
+        self.wind_up();
+        if graphs::are_used() {
+            link::nap(QUIET_TIME);
+        }
+        if graphs::may_be_stale() {
+            tell(
+                Notice::GpuWarning,
+                "The program's own profiler may get no GPU records: resetting CUPTI for it could have broken \
+                 CUDA graphs that ran after tracing ended.",
+            );
+        } else if !calls::is_capturing() {
+            // Finalising synchronises every context, which would spoil a capture.
+            self.finalize_in_own_call();
+        }
     }
 
     /// At a detach the program is running, so it is safest for one of its own threads to do it, between two calls.
-    fn leave_in_program(&self) -> bool {
+    fn leave_in_program(&self) -> Result<(), &'static str> {
         self.finalize_in.store(ANY_CALL, SeqCst);
         for waited in 0.. {
-            let gives_up = waited >= IDLE_LIMIT || attach::is_exiting();
-            if gives_up && self.finalize_in.compare_exchange(ANY_CALL, 0, SeqCst, SeqCst).is_ok() {
-                tell(
-                    Notice::Remark,
-                    "CUPTI was switched off and not finalised, since no CUDA call came in time.",
-                );
-                return false;
-            } else if self.finalize_in.load(SeqCst) == 0 {
+            if waited >= IDLE_LIMIT || attach::is_exiting() || graphs::hazard().is_some() {
+                let _ = self.finalize_in.compare_exchange(ANY_CALL, 0, SeqCst, SeqCst);
+            }
+            if self.finalize_in.load(SeqCst) == 0 {
                 break;
             }
             link::nap(Duration::from_millis(1));
         }
-        if calls::has_seen_graph() {
-            tell(
-                Notice::Remark,
-                "CUPTI was switched off and not finalised, which can break a program that uses CUDA graphs. \
-                 The program may stay a few percent slower.",
-            );
+        match graphs::hazard() {
+            _ if !self.is_subscribed.load(Relaxed) => Ok(()),
+            Some(hazard) => Err(hazard),
+            None if graphs::are_used() => Err("no launch of a CUDA graph came in time"),
+            None => Err("no CUDA call came in time"),
         }
-        true
     }
 
-    /// That is only safe in the exit callback of a CUDA call, so this makes a harmless one.
-    fn finalize(&self) -> Option<()> {
+    fn finalize_in_own_call(&self) -> Option<()> {
         let (id, harmless_call) =
             (self.calls.current()?.driver_id(HARMLESS_CALL.to_bytes())?, self.harmless_call?);
         self.finalize_in.store(id, Relaxed);
         self.set_callback(domain::DRIVER, id, true);
         // SAFETY: it only stores a handle.
         unsafe { harmless_call(&mut 0) };
-        (self.finalize_in.swap(0, Relaxed) == 0).then_some(())
+        self.finalize_in.store(0, Relaxed);
+        Some(())
+    }
+
+    /// # Safety
+    /// Only in the exit callback of a CUDA call, after `wind_up`.
+    unsafe fn finalize(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.cupti.finalize)() };
+        self.is_ours.store(false, Relaxed);
+        self.is_subscribed.store(false, Relaxed);
+        graphs::start_afresh();
     }
 
     fn on_call(&self, domain: u32, id: u32, call: &layouts::CallData) {
         let finalize_in = self.finalize_in.load(Relaxed);
         if domain != domain::DRIVER || finalize_in != id {
-            let is_over = self.calls.current().is_some_and(|table| calls::on_call(table, domain, id, call));
-            if finalize_in == ANY_CALL
-                && is_over
+            let Some(table) = self.calls.current() else { return };
+            // Inside a graph's launch, this thread still holds whatever keeps others from launching it.
+            if calls::on_call(table, domain, id, call)
+                && finalize_in == ANY_CALL
                 && !calls::is_capturing()
+                && (table.uses_graph(domain, id) || !graphs::are_used())
+                && graphs::hazard().is_none()
                 && self.finalize_in.compare_exchange(ANY_CALL, FINALIZING, SeqCst, SeqCst).is_ok()
             {
                 let _errno = KeepErrno::new();
-                // With CUPTI 13.0, a replaying graph faulted after about one finalisation in three, even on
-                // an idle GPU.
-                if calls::has_seen_graph() {
-                    self.unsubscribe();
-                } else {
-                    // SAFETY: this is an exit callback, and all our buffers are back.
-                    unsafe { (self.cupti.finalize)() };
+                self.wind_up();
+                // Another thread may have launched a graph meanwhile.
+                if graphs::hazard().is_none() {
+                    // SAFETY: `calls::on_call` is only true at an exit.
+                    unsafe { self.finalize() };
                 }
                 self.finalize_in.store(0, SeqCst);
             }
         } else if call.site != layouts::CALL_ENTER && CUDA.is_this_thread() {
             self.finalize_in.store(0, Relaxed);
-            // SAFETY: this is an exit callback, and all our buffers are back.
-            unsafe { (self.cupti.finalize)() };
+            // SAFETY: this is an exit callback, and `hand_over` has wound up.
+            unsafe { self.finalize() };
         }
     }
 }
