@@ -19,7 +19,8 @@ def every_kind(record, rocm):
 
 
 @pytest.fixture(
-    params=sorted({*FIXTURES.glob("*.wtap")} - {FIXTURES / "v3-cpu.wtap"}), ids=lambda path: path.stem
+    params=sorted({*FIXTURES.glob("*.wtap")} - {FIXTURES / "v3-cpu.wtap", FIXTURES / "v4-functions.wtap"}),
+    ids=lambda path: path.stem,
 )
 def converted(request, tmp_path):
     """Each recording that has kernels."""

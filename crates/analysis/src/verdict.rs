@@ -45,7 +45,11 @@ pub fn headline(report: &Report) -> String {
     }
     let longest_range = report.ranges().next().map(|range| (&range.name, range.timing.total_ns));
     let longest_call = report.api.by_name.first().map(|call| (&call.name, call.timing.total_ns));
-    let hottest = report.functions.hottest().map(|(function, traced)| (&traced.short_name, function.self_ns));
+    let hottest = report
+        .functions
+        .hottest()
+        .filter(|_| report.is_mostly_traced())
+        .map(|(function, traced)| (&traced.short_name, function.self_ns));
     match (report.findings.first(), busy, hottest.or(longest_range).or(longest_call)) {
         (Some(found), Some(busy), _) => format!(
             "{busy}, and the most time at stake, {}, is in {}.",

@@ -40,6 +40,7 @@ fn join(parts: impl IntoIterator<Item = String>) -> String {
 }
 
 fn brief_tables(report: &Report, rows: usize) -> Vec<String> {
+    let goes_by_samples = report.devices.is_empty() && !report.is_mostly_traced();
     let mut all: Vec<Table> = [
         tables::kernels(report, rows, false),
         tables::graph_nodes(report, rows),
@@ -52,8 +53,8 @@ fn brief_tables(report: &Report, rows: usize) -> Vec<String> {
         function_tables::call_tree(report, rows.saturating_add(rows / 2)),
         // The call tree has the same work.
         cpu_tables::launches(report, rows).filter(|_| report.functions.tree.is_empty()),
-        cpu_tables::python_functions(report, rows).filter(|_| report.devices.is_empty()),
-        cpu_tables::functions(report, rows, false).filter(|_| report.devices.is_empty()),
+        cpu_tables::python_functions(report, rows).filter(|_| goes_by_samples),
+        cpu_tables::functions(report, rows, false).filter(|_| goes_by_samples),
         cpu_tables::waits(report, rows, true).filter(|_| report.devices.is_empty()),
     ]
     .into_iter()

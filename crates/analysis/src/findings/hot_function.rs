@@ -4,13 +4,14 @@ use wavetap_model::units::{brief, duration, percent};
 use crate::{Finding, NextStep, Report};
 
 /// Fewer tell a share too roughly.
-pub const MIN_SAMPLES: u64 = 30;
+const MIN_SAMPLES: u64 = 30;
 
 /// With no GPU at work, one function itself takes 15% of the CPU time, or else one of Python's does with the
 /// native code under it.
 pub fn find(report: &Report) -> Option<Finding> {
-    let samples =
-        Some(&report.samples).filter(|samples| report.devices.is_empty() && samples.count >= MIN_SAMPLES)?;
+    let samples = Some(&report.samples).filter(|samples| {
+        report.devices.is_empty() && !report.is_mostly_traced() && samples.count >= MIN_SAMPLES
+    })?;
     let by_python =
         samples.by_name.iter().map(|function| (function, function.own_ns)).max_by_key(|(_, time)| *time);
     let mut candidates =

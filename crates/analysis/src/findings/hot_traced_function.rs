@@ -1,13 +1,12 @@
 use wavetap_model::units::{brief, counted, duration, percent};
 
-use super::hot_function;
 use crate::functions::distortion::is_distorted;
 use crate::{Finding, NextStep, Report};
 
-/// With no GPU at work and too few samples to go by, one probed function itself takes 15% of their time.
+/// With no GPU at work, one probed function itself takes 15% of their time.
 pub fn find(report: &Report) -> Option<Finding> {
     let whole_ns = Some(report.functions.traced_ns)
-        .filter(|_| report.devices.is_empty() && report.samples.count < hot_function::MIN_SAMPLES)?;
+        .filter(|_| report.devices.is_empty() && report.is_mostly_traced())?;
     let (hot, traced) = report.functions.hottest().filter(|(hot, _)| hot.self_ns >= whole_ns / 100 * 15)?;
     let (name, file) = (brief(&traced.short_name), traced.file.rsplit('/').next().unwrap_or_default());
     let place = match traced.line {

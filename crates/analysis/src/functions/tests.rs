@@ -147,3 +147,16 @@ fn a_slower_function_fails_the_gate() {
     assert!(comparison.headline.contains("leaf takes 50.0% longer") && !comparison.gate.unwrap().passed);
     assert!(compare(&a, &a, Some(20.0)).gate.unwrap().passed);
 }
+
+#[test]
+fn samples_name_the_hot_function_only_if_most_of_their_time_was_not_traced() {
+    for (traced_ns, expected) in [(900, "traced takes"), (300, "sampled takes")] {
+        let mut program = Program::lasting(1000);
+        let [traced, stack] = ["traced", "sampled"].map(|name| program.frame(None, name));
+        program.call(traced, 0, traced_ns);
+        let kind = CpuKind::Sample(Sample { stack, state: State::User, count: 100, weight_ns: 1000 });
+        program.events.push(Event::Cpu(Cpu { span: Span::new(0, 1000), thread: ThreadId(0), kind }));
+        let findings = program.report().findings;
+        assert!(findings.len() == 1 && findings[0].headline.starts_with(expected));
+    }
+}

@@ -73,6 +73,11 @@ impl Report {
         sharing.max_by_key(|device| (device.steady_ns().saturating_sub(device.busy_ns), device.busy_ns))
     }
 
+    /// Whether traced calls, rather than samples, tell where the host's time went. Samples then show much of the probes.
+    pub fn is_mostly_traced(&self) -> bool {
+        self.functions.traced_ns > self.samples.total_ns / 2
+    }
+
     /// The user's own, without the operators that came as markers.
     pub fn ranges(&self) -> impl Iterator<Item = &MarkerTotal> {
         self.markers.by_name.iter().filter(|range| !range.is_operator)

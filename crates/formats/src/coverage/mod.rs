@@ -71,8 +71,11 @@ mod tests {
 
     use super::*;
 
-    fn function(name: &str, line: u32, calls: u64, blocks: &[(u64, &[(u32, u32)])]) -> CoveredFunction {
-        let block = |(address, (count, lines)): (u64, &(u64, &[(u32, u32)]))| CoveredBlock {
+    /// Its count and its lines.
+    type Block<'a> = (u64, &'a [(u32, u32)]);
+
+    fn function(name: &str, line: u32, calls: u64, blocks: &[Block]) -> CoveredFunction {
+        let block = |(address, (count, lines)): (u64, &Block)| CoveredBlock {
             address,
             bytes: 1,
             count: *count,
