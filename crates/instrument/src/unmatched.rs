@@ -20,16 +20,26 @@ pub fn unmatched<F: Borrow<ModuleFile>>(choice: &Choice, files: impl FnOnce() ->
     ];
     let of_modules = [&choice.modules, &choice.module_restrict, &choice.internal_module_include];
     let is_open = |pattern: &&Pattern| !pattern.has_matched();
+    // Where something else decides, these two are never tried.
+    let is_restricted = !choice.function_restrict.is_empty() || !choice.module_restrict.is_empty();
+    let is_tried = |_: &&Pattern| !is_restricted && !choice.times_only_main && choice.listed.is_none();
+    let uncalled = choice.caller_include.iter().filter(is_open).filter(is_tried);
+    let uncalled =
+        uncalled.map(|pattern| format!("No function calls one that matches '{}'.", pattern.as_str()));
     let of_functions: Vec<_> = of_functions.iter().flat_map(|list| list.iter()).filter(is_open).collect();
-    let of_modules: Vec<_> = of_modules.iter().flat_map(|list| list.iter()).filter(is_open).collect();
+    let of_modules: Vec<_> = (of_modules.iter().flat_map(|list| list.iter()))
+        .chain(choice.module_include.iter().filter(is_tried))
+        .filter(is_open)
+        .collect();
     if of_functions.is_empty() && of_modules.is_empty() {
-        return Vec::new();
+        return uncalled.collect();
     }
     let files = files();
     let files: Vec<_> = files.iter().map(F::borrow).collect();
     let modules = of_modules.into_iter().filter_map(|pattern| of_module(pattern, &files));
     modules
         .chain(of_functions.into_iter().filter_map(|pattern| of_function(pattern, choice, &files)))
+        .chain(uncalled)
         .collect()
 }
 

@@ -189,7 +189,7 @@ impl Job {
                 .is_some_and(|level| ["error", "critical", "off"].contains(&&*level.to_lowercase()));
         let reports = is_chosen("RANK_FILTER_LOGS")? && !is_quiet;
         // These are met as they are.
-        ["CONFIG_FILE", "MONOCHROME", "USE_CODE_COVERAGE"]
+        ["CONFIG_FILE", "MONOCHROME", "USE_CODE_COVERAGE", "DEFAULT_MIN_INSTRUCTIONS"]
             .into_iter()
             .for_each(|name| _ = variables.text(name));
         variables.choices("MODE", "", |mode| ["trace", "sampling", "coverage"].contains(&mode).then_some(()));
