@@ -1,5 +1,7 @@
 //! From a file and a choice to a plan, reading no more of the file than is needed.
 
+use std::thread;
+
 use wavetap_patch::{Error, Module, Obstacle, Plan, Survey, Symbol, Wish};
 use wavetap_symbols::DebugSections;
 
@@ -12,6 +14,8 @@ use crate::{Choice, Granularity, LeftAlone, ModuleFile, Patterns, Reason};
 const CHEAP_DWARF_BYTES: u64 = 16 << 20;
 /// Decoding around the wanted functions pays if they are at most one in this many.
 const SMALL_SHARE: usize = 32;
+const SYMBOLS_FOR_A_THREAD: usize = 20_000;
+const DEMANGLING_STACK_BYTES: usize = 32 << 20;
 
 /// Why a module gets no probes. Each reads on from its name.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -97,8 +101,26 @@ pub(crate) fn study<T>(
 }
 
 fn addresses(symbols: &[Symbol], patterns: &Patterns) -> Vec<u32> {
-    let found = symbols.iter().filter(|symbol| patterns.match_symbol(symbol.name) && !symbol.is_cold());
-    found.map(|symbol| symbol.address).collect()
+    // Threads that shared a pattern would wait for its scratch memory.
+    let search = |symbols: &[Symbol], patterns: Patterns| {
+        let found = symbols.iter().filter(|symbol| patterns.match_symbol(symbol.name) && !symbol.is_cold());
+        Vec::from_iter(found.map(|symbol| symbol.address))
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let mut shares = symbols.chunks(symbols.len().div_ceil(cores).max(SYMBOLS_FOR_A_THREAD));
+    let own = shares.next().unwrap_or_default();
+    thread::scope(|scope| {
+        let start = |share| {
+            let builder = thread::Builder::new().stack_size(DEMANGLING_STACK_BYTES);
+            (share, builder.spawn_scoped(scope, move || search(share, patterns.clone())))
+        };
+        let (others, mut found) = (Vec::from_iter(shares.map(start)), search(own, patterns.clone()));
+        for (share, helper) in others {
+            let theirs = helper.ok().and_then(|helper| helper.join().ok());
+            found.extend(theirs.unwrap_or_else(|| search(share, patterns.clone())));
+        }
+        found
+    })
 }
 
 fn wish(rules: &Rules, choice: &Choice, function: usize, named: &Named) -> Result<Wish, Reason> {

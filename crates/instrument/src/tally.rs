@@ -7,7 +7,7 @@ use wavetap_patch::Obstacle;
 use crate::Reason;
 use crate::study::Study;
 
-const MAX_EXAMPLES: usize = 3;
+const MAX_EXAMPLES: usize = 2;
 
 /// Of one module or several. Rewritten files store it, so a field may be added but never renamed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -20,7 +20,14 @@ pub fn outline(demangled: &str) -> String {
             _ => {}
         }
     }
-    let kept = kept.replace(" const", "").replace("operator ", "operator\u{a0}");
+    let is_qualifier = |word: &str| word.trim_end_matches(['*', '&']) == "const";
+    let kept = kept.replace(" const::", "::");
+    let words = kept.split(' ').enumerate().map(|(place, word)| match word {
+        _ if place == 0 => word.into(),
+        _ if is_qualifier(word) => word["const".len()..].into(),
+        _ => format!(" {word}"),
+    });
+    let kept = words.collect::<String>().replace("operator ", "operator\u{a0}");
     kept.split(' ')
         .rfind(|word| word.contains(char::is_alphanumeric))
         .map_or(name, |word| word.replace('\u{a0}', " "))
@@ -38,6 +45,8 @@ mod tests {
             ("std::vector<int, std::allocator<int> >::size() const", "std::vector::size"),
             ("run(int)::{lambda(int)#1}::operator()(int) const", "run::{lambda#1}::operator()"),
             ("auto f::operator()<void (*)(int)>(int) const", "f::operator()"),
+            ("void construct<int>(int*)", "construct"),
+            ("A::f() const::{lambda()#1}::operator()() const", "A::f::{lambda#1}::operator()"),
             ("operator new(unsigned long)", "operator new"),
             ("bool operator<(A const&, A const&)", "operator<"),
             ("<T as core::any::Any>::type_id", "<T as core::any::Any>::type_id"),

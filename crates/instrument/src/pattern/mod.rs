@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use regex_lite::Regex;
 use wavetap_symbols::{outline, readable};
 
-use self::words::Words;
+use self::words::{Word, Words};
 
 #[derive(Debug, thiserror::Error)]
 #[error("it is no regular expression ({0}). Put \\ before a ( [ + or * that stands for itself")]
@@ -67,12 +67,11 @@ impl Pattern {
 
     /// Such a name is `FILE+0xADDRESS`. A search for `add` or `python` is not meant to find those.
     fn may_match_nameless(&self, file_name: &str) -> bool {
-        let is_possible = |word: &[u8]| {
-            memchr::memmem::find(file_name.as_bytes(), word).is_some()
-                || word.iter().all(|letter| letter.is_ascii_hexdigit() || *letter == b'x')
+        let is_possible = |word: &Word| {
+            word.is_in(file_name.as_bytes())
+                || word.letters().iter().all(|letter| letter.is_ascii_hexdigit() || *letter == b'x')
         };
-        self.words.are_met(&|_| false)
-            || self.as_str().contains("0x") && self.words.are_met(&|word| is_possible(word.needle()))
+        self.words.are_met(&|_| false) || self.as_str().contains("0x") && self.words.are_met(&is_possible)
     }
 }
 
@@ -114,7 +113,8 @@ impl Patterns {
         let mangled = LazyCell::new(|| String::from_utf8_lossy(symbol));
         let demangled = LazyCell::new(|| readable(&mangled));
         let bare = LazyCell::new(|| outline(&demangled));
-        self.iter().filter(|pattern| pattern.mangled_words.are_in(symbol)).any(|pattern| {
+        let may_match = |pattern: &&Pattern| pattern.mangled_words.are_met(&|word| word.is_in_symbol(symbol));
+        self.iter().filter(may_match).any(|pattern| {
             pattern.finds(&mangled)
                 || *demangled != *mangled && (pattern.finds(&demangled) || pattern.finds(&bare))
         })
@@ -122,7 +122,7 @@ impl Patterns {
 
     /// False if no symbol in this table of names can match.
     pub(crate) fn may_match_in(&self, table: &[u8]) -> bool {
-        self.iter().any(|pattern| pattern.mangled_words.are_in(table))
+        self.iter().any(|pattern| pattern.mangled_words.are_met(&|word| word.is_in(table)))
     }
 
     pub(crate) fn may_match_nameless(&self, file_name: &str) -> bool {
@@ -136,6 +136,8 @@ impl Patterns {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     fn patterns(text: &str) -> Patterns {
@@ -159,16 +161,28 @@ mod tests {
         ] {
             let name = readable(symbol);
             assert_ne!(name, symbol);
-            for (start, end) in
-                (0..name.len()).flat_map(|start| (1..24).map(move |more| (start, start + more)))
-            {
-                let part = &name[start..end.min(name.len())];
-                assert!(
-                    patterns(&regex_lite::escape(part)).match_symbol(symbol.as_bytes()),
-                    "{part} in {name}"
-                );
+            let words = name.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+            let parts = words.flat_map(|word| (0..word.len()).flat_map(|at| [&word[at..], &word[..at]]));
+            for part in BTreeSet::from_iter(parts.chain([&name[..]]).map(regex_lite::escape)) {
+                for text in [format!(r"\b({part})\b"), format!("(?i){}", part.replace('a', "A")), part] {
+                    let all = patterns(&text);
+                    assert!(
+                        all.match_symbol(symbol.as_bytes()) || !all.match_text(&name),
+                        "{text} in {name}"
+                    );
+                }
             }
         }
+    }
+
+    #[test]
+    fn a_whole_identifier_needs_its_length() {
+        let may_match = |text, symbol: &str| {
+            Words::of(text).in_mangled_names().are_met(&|word| word.is_in_symbol(symbol.as_bytes()))
+        };
+        let symbols = ["_Z1fi", "f", "_Z4fillf", "_Z1gi"];
+        assert_eq!(symbols.map(|symbol| may_match("^(f|hat)$", symbol)), [true, true, false, false]);
+        assert!(may_match("^_Z1fi$", "_Z1fi") && may_match("(?i)^FILL[(]", "_Z4fillf"));
     }
 
     #[test]
@@ -181,8 +195,8 @@ mod tests {
     #[test]
     fn a_table_without_the_words_is_passed_over() {
         let may_match = |text| patterns(text).may_match_in(b"\0_ZN2ns5scaleEi\0solve\0");
-        assert_eq!(["^ns::scale\\(int", "(?i)GEMM", "gemm|solve", "(gemm)?x*"].map(may_match), [true; 4]);
-        assert_eq!(["ns::gemm", "(gemm)+.*solve", "gemm|axpy"].map(may_match), [false; 3]);
+        assert_eq!(["^ns::scale\\(int", "(?i)SOLVE", "gemm|solve", "(gemm)?x*"].map(may_match), [true; 4]);
+        assert_eq!(["ns::gemm", "(gemm)+.*solve", "gemm|axpy", "(?i)GEMM"].map(may_match), [false; 4]);
     }
 
     #[test]

@@ -9,6 +9,8 @@ use crate::Module;
 /// The reach of a short jump.
 const NEAR: u32 = 130;
 const GRAIN: u32 = 64;
+/// A table this coarse stays in the cache and has every address, so the scan seldom takes a branch.
+const COARSE_BITS: u32 = 16;
 
 /// The wanted parts, what they jump to, and whatever may lead into either. In order.
 pub fn parts_around(module: &Module, parts: &[Part], wanted: &[usize]) -> Vec<usize> {
@@ -28,17 +30,23 @@ pub fn parts_around(module: &Module, parts: &[Part], wanted: &[usize]) -> Vec<us
     let mut chosen = own.clone();
     let mut watched =
         FixedBitSet::with_capacity((parts.last().map_or(0, |last| last.end) / GRAIN + 1) as usize);
+    let mut roughly_watched = [false; 1 << (u32::BITS - COARSE_BITS)];
     for Part { start, end, .. } in own.ones().map(|place| &parts[place]) {
         let first = parts.partition_point(|part| part.end + NEAR <= *start);
         chosen.insert_range(first..parts.partition_point(|part| part.start < end + NEAR));
         // An immediate operand may follow the distance.
         watched.insert_range((start.saturating_sub(4) / GRAIN) as usize..(end / GRAIN + 1) as usize);
+        roughly_watched[(start.saturating_sub(4) >> COARSE_BITS) as usize..=(end >> COARSE_BITS) as usize]
+            .fill(true);
     }
     for section in module.code() {
         let bytes = &module.at(section.start.into())[..section.len()];
         for (end, field) in (section.start + 4..).zip(bytes.windows(4)) {
             let distance = i32::from_le_bytes([field[0], field[1], field[2], field[3]]);
-            if watched.contains((end.wrapping_add_signed(distance) / GRAIN) as usize) {
+            let target = end.wrapping_add_signed(distance);
+            if roughly_watched[(target >> COARSE_BITS) as usize]
+                && watched.contains((target / GRAIN) as usize)
+            {
                 chosen.extend(parts::holding(parts, end - 1));
             }
         }
