@@ -22,10 +22,10 @@ use super::installed::Installed;
 use super::request::{self, Granted};
 use super::room::Mapping;
 use super::traps;
+use crate::link;
 use crate::notice::tell;
 use crate::os::{self, KeepErrno};
 use crate::stacks::{self, PATH_BYTES, loader, own_memory};
-use crate::link;
 
 /// Fields of `_r_debug`.
 const LOADER_HOOK: u64 = 16;
@@ -97,7 +97,8 @@ pub extern "C" fn see_all() {
         return;
     };
     let Some(mut known) = lock() else { return };
-    let modules: BTreeMap<_, _> = loader().modules(&mut own_memory()).map(|module| ([module.bias, module.path], module)).collect();
+    let modules: BTreeMap<_, _> =
+        loader().modules(&mut own_memory()).map(|module| ([module.bias, module.path], module)).collect();
     known.retain(|key, _| modules.contains_key(key));
     for (key, module) in modules {
         known.entry(key).or_insert_with(|| patch(session, module));
@@ -116,8 +117,9 @@ fn patch(session: &Session, module: Module) -> Option<Installed> {
         path.to_bytes(),
         is_program,
     )?;
-    let explain =
-        |cause: &&str| tell(Notice::Warning, &format!("{} was not instrumented: {cause}.", path.to_string_lossy()));
+    let explain = |cause: &&str| {
+        tell(Notice::Warning, &format!("{} was not instrumented: {cause}.", path.to_string_lossy()))
+    };
     apply(&module, granted).inspect_err(explain).ok()
 }
 

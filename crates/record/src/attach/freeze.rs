@@ -30,8 +30,8 @@ impl Frozen {
     ) -> Result<Frozen, Refusal> {
         let (mut walker, mut frames) = (bytemuck::zeroed_box::<Walker>(), vec![0; MAX_FRAMES]);
         let mut is_safe = |stop: &Stop| {
-let user_regs_struct { rip, rsp, rbp, rbx, .. } = stop.registers;
-let is_ours = || StatusFile::of_thread(stop.pid, stop.tid).is_some_and(|status| status.is_ours());
+            let user_regs_struct { rip, rsp, rbp, rbx, .. } = stop.registers;
+            let is_ours = || StatusFile::of_thread(stop.pid, stop.tid).is_some_and(|status| status.is_ours());
             let no_python = |_: &mut Remote, _: &_, _: &mut [u64]| Walk { frames: 0, is_whole: true };
             let (memory, start) = (&mut Remote::new(image.pid), Registers::at_call(rip, rsp, rbp, rbx));
             let Walk { frames: count, is_whole } =
