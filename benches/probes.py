@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import time
@@ -101,9 +102,10 @@ def torch(scratch: Path) -> None:
     commands: dict[str, list[object]] = {
         "bare": [program],
         "its own": instrumented(scratch / "out", "^announce$", "--", program),
-        "libtorch's": instrumented(scratch / "out", "^at::native::addmm_out", "--", program),
-        "uftrace": under_uftrace(scratch / "uftrace", "announce", program),
+        "libtorch's": instrumented(scratch / "out", "^at::_ops::addmm::call", "--", program),
     }
+    if shutil.which("uftrace"):
+        commands["uftrace"] = under_uftrace(scratch / "uftrace", "announce", program)
     times = defaultdict(list)
     for _ in range(5):
         for name, command in commands.items():
