@@ -77,7 +77,7 @@ def test_every_trap(record, built, how, mode):
 
 @pytest.mark.parametrize(("how", "mode"), zip(BUILDS + OTHER_BUILDS, [*MODES, *MODES, *reversed(MODES)] * 2))
 def test_signals_tail_calls_tables_cold_parts_and_threads(record, built, how, mode):
-    flags = ["--traps"] if "-Os" in how else []
+    flags = ["--traps"]  # Some builds leave a lone `ret` after a call, or in a jump table.
     recording = probed(record, mode, built("probe_cases", how), *CASES, launcher=EACH_CASE, flags=flags)
     assert re.sub(r"in_handler=.*\n", "", recording.stdout) == "".join(f"PASS\n{case} 0\n" for case in CASES)
     counted = {name: sum(map(int, re.findall(rf"{name}=(\d+)", recording.stdout))) for name in ["in_handler", "spin"]}

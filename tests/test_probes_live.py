@@ -21,7 +21,9 @@ def is_as_its_file(target, file):
     start, end = (int(address, 16) for address in row[0].split("-"))
     with open(f"/proc/{target.pid}/mem", "rb", buffering=0) as memory:
         memory.seek(start)
-        return memory.read(end - start) == Path(file).read_bytes()[int(row[2], 16) :][: end - start]
+        # An attach keeps its few instructions in the zeroes that fill the last page.
+        code = Path(file).read_bytes()[int(row[2], 16) :][: end - start].rstrip(b"\0")
+        return memory.read(len(code)) == code
 
 
 def tell(target, line):

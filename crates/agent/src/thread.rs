@@ -123,7 +123,7 @@ pub fn with<R>(events: u64, job: impl FnOnce(&mut Thread) -> R) -> Option<R> {
         count_interrupted(events);
         return None;
     }
-    seize(AGENT, job)
+    seize(job)
 }
 
 pub fn holder() -> Holder {
@@ -146,9 +146,9 @@ pub fn muted<R>(job: impl FnOnce() -> R) -> R {
 
 /// As `with`, once it is known that nobody who holds the state will go on.
 #[inline(always)]
-pub fn seize<R>(holder: u64, job: impl FnOnce(&mut Thread) -> R) -> Option<R> {
+pub fn seize<R>(job: impl FnOnce(&mut Thread) -> R) -> Option<R> {
     let slot = slot();
-    slot.holder.set(holder);
+    slot.holder.set(AGENT);
     compiler_fence(SeqCst);
     if slot.thread.get().is_null() {
         begin();
@@ -228,7 +228,7 @@ unsafe extern "C" fn destroy(memory: *mut c_void) {
         thread.writer.finish();
     };
     // A thread that is cancelled in a probe never lets go.
-    if matches!(holder(), Holder::Nobody | Holder::Probe(_)) && seize(AGENT, finish).is_some() {
+    if matches!(holder(), Holder::Nobody | Holder::Probe(_)) && seize(finish).is_some() {
         // SAFETY: the only other pointer to it has just been cleared.
         unsafe { release(memory.cast()) };
     }

@@ -4,6 +4,7 @@
 //! state and goes through the [`Writer`]. A signal handler that interrupts either writes to a chunk of its own.
 
 use std::arch::{asm, naked_asm};
+use std::ffi::c_int;
 use std::mem::offset_of;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;
@@ -21,6 +22,9 @@ use crate::writer::{self, Writer};
 /// x87, SSE, AVX, AVX-512 and APX, which is all that the agent or the C library may change.
 const SAVED_STATES: u32 = 0x8_00e7;
 const SAVED_BYTES: usize = 2688;
+
+/// The kernel ends a program that causes one of these while it is blocked.
+const FAULTS: u64 = (1 << libc::SIGSEGV | 1 << libc::SIGBUS | 1 << libc::SIGTRAP | 1 << libc::SIGSYS) >> 1;
 
 static HAS_XSAVE: AtomicBool = AtomicBool::new(false);
 
@@ -76,10 +80,12 @@ unsafe extern "C" fn handle() {
         "cmp qword ptr [rcx + {FILLED}], {LAST_PLACE}; ja 3f",
         "mov rax, [rcx + {TOP}]; sub rax, rsp; shr rax, 3; shl rax, 32; or rdi, rax",
         "rdtsc; shl rdx, 32; or rdx, rax",
-        "mov rax, [rcx + {FILLED}]; add qword ptr [rcx + {FILLED}], 2; mov rcx, [rcx + {CHUNK}]",
-        "mov [rcx + 8 * rax + {WORDS}], rdi; mov [rcx + 8 * rax + {WORDS} + 8], rdx",
-        "add eax, 2; mov [rcx + {COMMITTED}], eax",
-        "prefetchw [rcx + 8 * rax + {WORDS} + {AHEAD}]",
+        "mov rax, [rcx + {FILLED}]; shl eax, 3; add rax, [rcx + {CHUNK}]",
+        // In this order, a signal handler may leave by `longjmp` at any point.
+        "mov [rax + {WORDS}], rdi; mov [rax + {WORDS} + 8], rdx",
+        "prefetchw [rax + {WORDS} + {AHEAD}]",
+        "mov rax, [rcx + {FILLED}]; add eax, 2; mov [rcx + {FILLED}], rax",
+        "mov rcx, [rcx + {CHUNK}]; mov [rcx + {COMMITTED}], eax",
         "mov qword ptr fs:[rsi + {HOLDER}], 0",
         "2:", ".cfi_remember_state",
         "pop rax", ".cfi_adjust_cfa_offset -8",
@@ -126,23 +132,42 @@ unsafe extern "C" fn handle() {
     )
 }
 
+/// Signals wait, since a handler that left by `longjmp` could leave a chunk half changed. The C library's functions may
+/// have probes, so none is called before the thread's state is held.
 extern "C" fn store(head: u32, stack: u64) {
-    let _errno = KeepErrno::new();
+    let before = change_mask(libc::SIG_BLOCK, !FAULTS);
     match thread::holder() {
-        Holder::Muted => return,
-        Holder::Agent => return store_aside(head, stack),
-        Holder::Probe(held_at) if !was_abandoned(held_at, stack) => return store_aside(head, stack),
-        Holder::Probe(_) | Holder::Nobody => {}
+        Holder::Muted => {}
+        Holder::Agent => store_aside(head, stack),
+        Holder::Probe(held_at) if !was_abandoned(held_at, stack) => store_aside(head, stack),
+        Holder::Probe(_) | Holder::Nobody => _ = thread::seize(|thread| store_in(thread, head, stack)),
     }
-    thread::seize(stack, |Thread { probing, writer, .. }| {
-        if writer.ready() {
-            let is_stored = writer.probe(pack(probing, head, stack));
-            probing.usual_state =
-                if is_stored && writer.clock() == Clock::Tsc { !writer.connection() } else { 0 };
-        } else if !link::is_attached() {
-            super::switch_off();
-        }
-    });
+    change_mask(libc::SIG_SETMASK, before);
+}
+
+fn store_in(Thread { probing, writer, .. }: &mut Thread, head: u32, stack: u64) {
+    let _errno = KeepErrno::new();
+    if writer.ready() {
+        let is_usual = writer.probe(pack(probing, head, stack)) && writer.clock() == Clock::Tsc;
+        probing.usual_state = if is_usual { !writer.connection() } else { 0 };
+    } else if !link::is_attached() {
+        super::switch_off();
+    }
+}
+
+/// Gives the mask from before.
+fn change_mask(how: c_int, mask: u64) -> u64 {
+    let mut before = 0;
+    // SAFETY: it reads one word and writes the other.
+    unsafe {
+        asm!(
+            "syscall",
+            inout("rax") libc::SYS_rt_sigprocmask => _,
+            in("rdi") how, in("rsi") &mask, in("rdx") &mut before, in("r10") 8, out("rcx") _, out("r11") _,
+            options(nostack),
+        );
+    }
+    before
 }
 
 fn pack(probing: &mut Probing, head: u32, stack: u64) -> u64 {
@@ -163,7 +188,7 @@ fn pack(probing: &mut Probing, head: u32, stack: u64) -> u64 {
 /// Whether a signal handler left the probe at `held_at` by `longjmp`, rather than being what runs at `stack`.
 fn was_abandoned(held_at: u64, stack: u64) -> bool {
     let mut signal_stack = libc::stack_t { ss_sp: null_mut(), ss_flags: 0, ss_size: 0 };
-    // SAFETY: it only fills in the value. The C library's own function may have a probe.
+    // SAFETY: it only fills in the value.
     unsafe {
         asm!(
             "syscall",
@@ -184,9 +209,10 @@ fn store_aside(head: u32, stack: u64) {
     }
     // SAFETY: the state is this thread's. The code that was interrupted uses none of these fields but the top of the
     // stack, which it would set alike. With signals blocked, only our own calls into probed code can come here again.
-    os::with_signals_blocked(|| unsafe {
+    unsafe {
         let probing = &mut (*thread).probing;
         if !std::mem::replace(&mut probing.is_spare_in_use, true) {
+            let errno = KeepErrno::new();
             if probing.spare.is_null() {
                 probing.spare = os::map_zeroes();
             }
@@ -194,7 +220,8 @@ fn store_aside(head: u32, stack: u64) {
                 spare.lane = SPARE_LANE;
                 spare.ready_in_handler().then(|| spare.probe(pack(probing, head, stack)));
             }
+            drop(errno);
             probing.is_spare_in_use = false;
         }
-    });
+    }
 }

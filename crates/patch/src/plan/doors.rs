@@ -60,10 +60,8 @@ impl<'a> Solver<'a> {
         spare: &'a FixedBitSet,
     ) -> Solver<'a> {
         let mut branches: Vec<_> = (function.places(code))
-            .filter(|place| {
-                code.instructions[*place].is_direct_branch() && !code.instructions[*place].has(mark::ANCHORED)
-            })
-            .filter_map(|place| Some([function.find(code, code.instructions[place].target)?, place]))
+            .filter(|place| !code.instructions[*place].has(mark::ANCHORED))
+            .filter_map(|place| Some([function.target(code, code.instructions[place])?, place]))
             .collect();
         branches.sort_unstable();
         let mut solver = Solver { code, function, branches, entry, moved: probed.collect(), spare };

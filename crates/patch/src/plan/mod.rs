@@ -82,7 +82,7 @@ impl Probed {
     }
 
     fn own_target(&self, survey: &Survey, branch: Instruction) -> Option<usize> {
-        survey.functions()[self.function].find(&survey.code, branch.target)
+        survey.functions()[self.function].target(&survey.code, branch)
     }
 
     fn has_trap(&self) -> bool {

@@ -107,7 +107,7 @@ fn add_loop(
     // A call comes back to the original code, so nothing can be put between it and the loop.
     let is_open = |(place, when): &(usize, When)| {
         let instruction = code.instructions[*place];
-        !instruction.has(mark::ANCHORED) && !(instruction.is_call() && *when == When::FallingThrough)
+        !(instruction.has(mark::ANCHORED) || instruction.is_call() && *when == When::FallingThrough)
     };
     if !ways_in.is_empty() && ways_in.iter().all(is_open) {
         ways_out.retain(|place| !code.instructions[*place].has(mark::ANCHORED));

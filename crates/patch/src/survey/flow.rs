@@ -109,8 +109,15 @@ fn keep_reachable_fillers(code: &mut Code, function: &Function, places: &[usize]
 
 fn is_exit(code: &Code, function: &Function, place: usize, has_labels: bool) -> bool {
     let instruction = code.instructions[place];
+    let mut straight_before =
+        code.instructions[..place].iter().rev().take_while(|other| other.flow == Flow::Next);
+    let follows_epilogue = instruction.flow != Flow::Next
+        && instruction.has(mark::FRAMELESS)
+        && straight_before.any(|other| !other.has(mark::FRAMELESS));
     match instruction.flow {
         Flow::Return => true,
+        // With no epilogue, it is a loop that begins at the entry.
+        Flow::Jump | Flow::Branch if instruction.target == function.address => follows_epilogue,
         Flow::Jump | Flow::Branch if function.find(code, instruction.target).is_none() => {
             // Older compilers do not describe their epilogues, but a jump to a function or the PLT is still a tail call.
             let is_start = |(part, place): (usize, usize)| {
@@ -120,12 +127,8 @@ fn is_exit(code: &Code, function: &Function, place: usize, has_labels: bool) -> 
         }
         Flow::JumpIndirect if instruction.target != 0 => true,
         Flow::JumpIndirect if instruction.has(mark::FRAMELESS) => {
-            // Beside a jump table, only an epilogue tells a tail call. One that is missed ends at the next probe.
-            let before = code.instructions[..place].iter().rev();
-            !has_labels
-                || before
-                    .take_while(|other| other.flow == Flow::Next)
-                    .any(|other| !other.has(mark::FRAMELESS))
+            // One that is missed beside a jump table ends at the next probe.
+            !has_labels || follows_epilogue
         }
         _ => false,
     }

@@ -48,6 +48,11 @@ impl Function {
         code.find_in(*self.parts.iter().find(holds)?, address)
     }
 
+    /// Where a direct branch leads, unless it leaves the function.
+    pub(crate) fn target(&self, code: &Code, branch: Instruction) -> Option<usize> {
+        (branch.is_direct_branch() && !branch.has(mark::EXIT)).then(|| self.find(code, branch.target))?
+    }
+
     pub(crate) fn holds(&self, code: &Code, place: usize) -> bool {
         self.parts.iter().any(|part| code.parts[*part].instructions.contains(&place))
     }
@@ -58,10 +63,7 @@ impl Function {
         let goes_on = instruction.falls_through()
             && self.holds(code, place + 1)
             && code.instructions[place + 1].address == instruction.end();
-        [
-            goes_on.then_some(place + 1),
-            instruction.is_direct_branch().then(|| self.find(code, instruction.target)).flatten(),
-        ]
+        [goes_on.then_some(place + 1), self.target(code, instruction)]
     }
 }
 
