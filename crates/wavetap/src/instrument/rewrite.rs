@@ -82,8 +82,8 @@ fn command(is_program: bool) -> Vec<u8> {
     let role = if is_program { "program" } else { "library" };
     let rest = format!(
         "'; [ -x \"$maker\" ] || maker=$(command -v wavetap) && exec \"$maker\" boot-rewritten {role}; \
-         echo 'wavetap: the program runs unprofiled: it has an instrumented {role} file, but the wavetap that made that \
-         is gone. Put wavetap on PATH.' >&2"
+         echo 'wavetap: the program runs unprofiled: it has an instrumented {role} file, but the wavetap \
+         that made that is gone. Put wavetap on PATH.' >&2"
     );
     [b"maker='", &quoted[..], rest.as_bytes()].concat()
 }

@@ -14,7 +14,12 @@ fn probed(entries: &[Entry]) -> usize {
 pub fn json(preview: &Preview) -> String {
     let (mut excluded, mut functions) = (Vec::new(), Vec::new());
     for (module, Entry { name, address, instructions, reason, has_trap, .. }) in preview.entries() {
-        let mut row = json!({ "name": name, "module": module.to_string_lossy(), "address": address, "instructions": instructions });
+        let mut row = json!({
+            "name": name,
+            "module": module.to_string_lossy(),
+            "address": address,
+            "instructions": instructions,
+        });
         let (list, key, value) = match reason {
             Some(reason) => (&mut excluded, "reason", Value::from(reason.to_string())),
             None => (&mut functions, "has_trap", Value::from(*has_trap)),
@@ -26,7 +31,12 @@ pub fn json(preview: &Preview) -> String {
         Ok(entries) => {
             json!({ "path": path.to_string_lossy(), "available": entries.len(), "instrumented": probed(entries) })
         }
-        Err(why) => json!({ "path": path.to_string_lossy(), "available": 0, "instrumented": 0, "reason": why.to_string() }),
+        Err(why) => json!({
+            "path": path.to_string_lossy(),
+            "available": 0,
+            "instrumented": 0,
+            "reason": why.to_string(),
+        }),
     });
     let mut whole = json!({
         "available": functions.len() + excluded.len(),
