@@ -44,7 +44,12 @@ def seconds_and_memory(command: list[object]) -> tuple[float, float]:
 
 def call(scratch: Path) -> None:
     """calls.c: nanoseconds and bytes on disk for one traced call"""
-    markers, program, ours, theirs = build_markers(scratch), scratch / "calls", scratch / "out", scratch / "uftrace"
+    markers, program, ours, theirs = (
+        build_markers(scratch),
+        scratch / "calls",
+        scratch / "out",
+        scratch / "uftrace",
+    )
     run("cc", "-O2", WORKLOADS / "calls.c", "-o", program)
     times, ratios = defaultdict(list), defaultdict(list)
     for _ in range(ROUNDS):
@@ -98,7 +103,16 @@ def torch(scratch: Path) -> None:
     if not folder:
         raise SystemExit("needs PyTorch: set TORCH_LIB")
     program = scratch / "started"
-    run("cc", "-O2", WORKLOADS / "started.c", "-o", program, f"-L{folder}", f"-Wl,--no-as-needed,-rpath,{folder}", "-ltorch")
+    run(
+        "cc",
+        "-O2",
+        WORKLOADS / "started.c",
+        "-o",
+        program,
+        f"-L{folder}",
+        f"-Wl,--no-as-needed,-rpath,{folder}",
+        "-ltorch",
+    )
     commands: dict[str, list[object]] = {
         "bare": [program],
         "its own": instrumented(scratch / "out", "^announce$", "--", program),

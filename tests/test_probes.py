@@ -60,7 +60,10 @@ def built(tmp_path_factory):
 
 
 def assert_counts(recording, *expected):
-    expected, calls = {name: count for each in expected for name, count in each.items()}, function_calls(recording)
+    expected, calls = (
+        {name: count for each in expected for name, count in each.items()},
+        function_calls(recording),
+    )
     assert {name: calls.get(name) for name in expected} == expected and recording.lost == 0
 
 
@@ -69,7 +72,9 @@ def assert_counts(recording, *expected):
 def test_every_trap(record, built, how, mode):
     recording = probed(record, mode, built("traps", how), *TRAPS, *FATAL_TRAPS, launcher=EACH_CASE)
     survivors = "".join(f"PASS\n{case} 0\n" for case in TRAPS)
-    assert recording.stdout == survivors + "".join(f"{case} {status}\n" for case, status in FATAL_TRAPS.items())
+    assert recording.stdout == survivors + "".join(
+        f"{case} {status}\n" for case, status in FATAL_TRAPS.items()
+    )
     # Each case marks before and after, the fatal ones only before, and `fork` and `exec` once more.
     marks = 2 * len(TRAPS) + len(FATAL_TRAPS) + 2
     assert_counts(recording, {"marks": marks, "mark": 1000 * marks}, *TRAPS.values())
@@ -80,7 +85,9 @@ def test_signals_tail_calls_tables_cold_parts_and_threads(record, built, how, mo
     flags = ["--traps"]  # Some builds leave a lone `ret` after a call, or in a jump table.
     recording = probed(record, mode, built("probe_cases", how), *CASES, launcher=EACH_CASE, flags=flags)
     assert re.sub(r"in_handler=.*\n", "", recording.stdout) == "".join(f"PASS\n{case} 0\n" for case in CASES)
-    counted = {name: sum(map(int, re.findall(rf"{name}=(\d+)", recording.stdout))) for name in ["in_handler", "spin"]}
+    counted = {
+        name: sum(map(int, re.findall(rf"{name}=(\d+)", recording.stdout))) for name in ["in_handler", "spin"]
+    }
     assert_counts(recording, counted, *CASES.values())
 
 
@@ -120,7 +127,9 @@ def test_traps_leave_sigtrap_to_the_program(record, built, mode):
 
 
 def test_hard_functions_are_skipped_with_their_reasons(built):
-    result = wavetap("instrument", *EVERY_FUNCTION, "--simulate", "--json", "--", built("probe_cases", "g++ -O2"))
+    result = wavetap(
+        "instrument", *EVERY_FUNCTION, "--simulate", "--json", "--", built("probe_cases", "g++ -O2")
+    )
     reasons = {row["name"]: row["reason"] for row in json.loads(result.stdout)["excluded"]}
     assert "needs a trap" in reasons["only_return"] and "no instructions" in reasons["with_data"]
 
@@ -128,16 +137,22 @@ def test_hard_functions_are_skipped_with_their_reasons(built):
 @pytest.mark.parametrize("mode", MODES)
 def test_a_library_is_probed_before_its_constructor_at_each_load(record, built, mode):
     program = built("probe_cases", "g++ -O2")
-    library = compiled(program.with_name("libprobed.so"), "cc", "-O2", "-shared", "-fPIC", PROGRAMS / "probed_library.c")
+    library = compiled(
+        program.with_name("libprobed.so"), "cc", "-O2", "-shared", "-fPIC", PROGRAMS / "probed_library.c"
+    )
     if mode == "rewritten":
         recording = record(program, "dlopen", rewritten(library, program.with_name("libcopy.so")).name)
     else:
-        recording = record(program, "dlopen", library.name, flags=["--functions", "^in_library$"], verb="instrument")
+        recording = record(
+            program, "dlopen", library.name, flags=["--functions", "^in_library$"], verb="instrument"
+        )
     assert recording.stdout == "PASS\n" and function_calls(recording)["in_library"] == 40
 
 
 def test_a_linked_librarys_constructor_is_probed(record, tmp_path):
-    library = compiled(tmp_path / "libprobed.so", "cc", "-O2", "-shared", "-fPIC", PROGRAMS / "probed_library.c")
+    library = compiled(
+        tmp_path / "libprobed.so", "cc", "-O2", "-shared", "-fPIC", PROGRAMS / "probed_library.c"
+    )
     program = compiled(tmp_path / "calls", "cc", WORKLOADS / "calls.c", "-Wl,--no-as-needed", library)
     calls = function_calls(record(program, 7, flags=EVERY_FUNCTION, verb="instrument"))
     assert (calls["in_library"], calls["leaf"], calls["main"]) == (1, 7, 1)
@@ -158,13 +173,19 @@ def test_samples_in_probes_have_whole_stacks(record, tmp_path, mode):
 def test_the_samplers_own_calls_into_python_are_not_counted(record):
     flags = ["--functions", "^(Py_IsInitialized|PyGILState_GetThisThreadState)$", "--modules", "python"]
     command = [sys.executable, "-Sc", "sum(x * x for x in range(3_000_000))"]
-    quiet, sampled = (record(*command, flags=[*flags, "--frequency", rate], verb="instrument") for rate in [0, 2000])
+    quiet, sampled = (
+        record(*command, flags=[*flags, "--frequency", rate], verb="instrument") for rate in [0, 2000]
+    )
     assert function_calls(sampled) == function_calls(quiet) and sampled.report["samples"]["count"] > 50
 
 
 def test_gdb_stops_in_a_rewritten_program(tmp_path):
-    program = rewritten(compiled(tmp_path / "calls", "cc", "-O2", "-g", WORKLOADS / "calls.c"), tmp_path / "copy")
-    steps = [word for step in ["break leaf", "run", "backtrace", "delete", "continue"] for word in ["-ex", step]]
+    program = rewritten(
+        compiled(tmp_path / "calls", "cc", "-O2", "-g", WORKLOADS / "calls.c"), tmp_path / "copy"
+    )
+    steps = [
+        word for step in ["break leaf", "run", "backtrace", "delete", "continue"] for word in ["-ex", step]
+    ]
     said = execute("gdb", "-nx", "-batch", *steps, "--args", program, 3, cwd=tmp_path).stdout
     assert re.search(r"#0 +leaf \(x=.*\n#1 .* in main ", said) and "exited normally" in said, said
 
@@ -174,4 +195,6 @@ def test_a_rewritten_library_that_wavetap_itself_loads_starts_one_recording(tmp_
     rewritten(original, tmp_path / "libgcc_s.so.1", "--modules", "libgcc_s")
     program = compiled(tmp_path / "traps", "c++", "-O1", "-pthread", PROGRAMS / "traps.cpp")
     result = execute(program, "throw", env={"LD_LIBRARY_PATH": str(tmp_path)}, cwd=tmp_path, timeout=20)
-    assert result.stdout == "PASS\n" and len(list(tmp_path.glob("wavetap-output/*/*.wtap"))) == 1, result.stderr
+    assert result.stdout == "PASS\n" and len(list(tmp_path.glob("wavetap-output/*/*.wtap"))) == 1, (
+        result.stderr
+    )

@@ -17,7 +17,9 @@ def program(build):
 
 
 def is_as_its_file(target, file):
-    [row] = [row for row in map(str.split, target.maps().splitlines()) if row[1] == "r-xp" and row[-1] == str(file)]
+    [row] = [
+        row for row in map(str.split, target.maps().splitlines()) if row[1] == "r-xp" and row[-1] == str(file)
+    ]
     start, end = (int(address, 16) for address in row[0].split("-"))
     with open(f"/proc/{target.pid}/mem", "rb", buffering=0) as memory:
         memory.seek(start)
@@ -53,7 +55,9 @@ def test_a_killed_wavetap_leaves_probes_that_the_next_takes_out(start, program):
 
 
 def test_a_library_loaded_meanwhile_and_a_child_are_probed(start, program, tmp_path):
-    library = compiled(tmp_path / "libprobed.so", "cc", "-O2", "-shared", "-fPIC", PROGRAMS / "probed_library.c")
+    library = compiled(
+        tmp_path / "libprobed.so", "cc", "-O2", "-shared", "-fPIC", PROGRAMS / "probed_library.c"
+    )
     target = start(program)
     with target.attached("--functions", "^(in_library|live_hop)$") as wavetap:
         tell(target, f"load {library}")

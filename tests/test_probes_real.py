@@ -31,7 +31,10 @@ COMMANDS = {
     "sqlite3": ([":memory:", SQL], "libsqlite3"),
     "lua5.4": (["-e", LUA], None),
     "zstd": (["-12", "-T2", "-c", PROGRAMS / "probe_cases.cpp"], None),
-    "openssl": (["enc", "-aes-256-ctr", "-pbkdf2", "-nosalt", "-k", "key", "-a", "-in", __file__], "libcrypto"),
+    "openssl": (
+        ["enc", "-aes-256-ctr", "-pbkdf2", "-nosalt", "-k", "key", "-a", "-in", __file__],
+        "libcrypto",
+    ),
 }
 
 
@@ -53,7 +56,9 @@ def test_tools(record, name, mode):
 
 def test_cc1plus(record, tmp_path):
     source = tmp_path / "source.ii"
-    source.write_text("template <int N> int f(int x) { if constexpr (N) return f<N - 1>(x) * x; throw x; }\n int g(int x) { return f<9>(x); }")
+    source.write_text(
+        "template <int N> int f(int x) { if constexpr (N) return f<N - 1>(x) * x; throw x; }\n int g(int x) { return f<9>(x); }"
+    )
     compiler = Path(execute("g++", "-print-prog-name=cc1plus").stdout.strip())
     assert_as_bare(record, "start-up", compiler, "-quiet", "-O2", "-fpreprocessed", source, "-o", "-")
 
@@ -84,10 +89,17 @@ def test_nearly_all_of_python_is_probed():
 
 def test_calls_agree_with_callgrind(record, tmp_path):
     command, output = [shutil.which("sqlite3"), ":memory:", SQL], tmp_path / "callgrind.out"
-    options = ["--compress-strings=no", "--compress-pos=no", "--separate-recs=1", f"--callgrind-out-file={output}"]
+    options = [
+        "--compress-strings=no",
+        "--compress-pos=no",
+        "--separate-recs=1",
+        f"--callgrind-out-file={output}",
+    ]
     assert execute("valgrind", "--tool=callgrind", *options, *command).returncode == 0
     theirs = Counter()
     for name, calls in re.findall(r"^cfn=(sqlite3\w+)\ncalls=(\d+)", output.read_text(), re.MULTILINE):
         theirs[name] += int(calls)
-    ours = function_calls(record(*command, flags=[*EVERY_FUNCTION, "--modules", "libsqlite3"], verb="instrument"))
+    ours = function_calls(
+        record(*command, flags=[*EVERY_FUNCTION, "--modules", "libsqlite3"], verb="instrument")
+    )
     assert {name: ours.get(name) for name in theirs} == theirs and len(theirs) > 200
