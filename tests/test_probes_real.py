@@ -14,16 +14,19 @@ from support.wavetap import EXECUTABLE, execute, wavetap
 
 PYTHON = Path("/usr/bin/python3").resolve()
 PYTHON_TESTS = ["test_generators", "test_exception_group", "test_bisect", "test_fstring", "test_coroutines"]
-MORE_PYTHON_TESTS = """test_json test_re test_long test_struct test_dict test_list test_set test_unicode test_bytes
-    test_float test_math test_itertools test_collections test_descr test_exceptions test_gc test_weakref test_pickle
-    test_threading test_signal test_os test_ast test_compile test_decimal test_datetime test_zlib test_hashlib
-    test_sys_settrace test_ctypes test_faulthandler test_fork1 test_array test_typing test_codecs test_sort"""
+MORE_PYTHON_TESTS = """
+    test_json test_re test_long test_struct test_dict test_list test_set test_unicode test_bytes
+    test_float test_math test_itertools test_collections test_descr test_exceptions test_gc test_weakref
+    test_pickle test_threading test_signal test_os test_ast test_compile test_decimal test_datetime
+    test_zlib test_hashlib test_sys_settrace test_ctypes test_faulthandler test_fork1 test_array
+    test_typing test_codecs test_sort"""
 SQL = """create table t(a primary key, b);
     with recursive n(i) as (select 1 union all select i + 1 from n where i < 500)
     insert into t select i, printf('%x', i * i) from n;
     select count(*), max(b), sum(a) from t where b like '%a%' group by a % 3;
     select json_group_array(b), avg(a) over (order by b) from t where a < 9;"""
-LUA = """local turns = coroutine.wrap(function() for i = 1, 300 do coroutine.yield(('x'):rep(i % 7) .. i) end end)
+LUA = """local turns = coroutine.wrap(function()
+    for i = 1, 300 do coroutine.yield(('x'):rep(i % 7) .. i) end end)
     local all = {} for word in turns do all[#all + 1] = select(2, pcall(error, word)) end
     table.sort(all) print(table.concat(all, ' '):gsub('x+', string.upper))"""
 # Each with its arguments, and the libraries that are probed with it.
@@ -57,7 +60,8 @@ def test_tools(record, name, mode):
 def test_cc1plus(record, tmp_path):
     source = tmp_path / "source.ii"
     source.write_text(
-        "template <int N> int f(int x) { if constexpr (N) return f<N - 1>(x) * x; throw x; }\n int g(int x) { return f<9>(x); }"
+        "template <int N> int f(int x) { if constexpr (N) return f<N - 1>(x) * x; throw x; }"
+        "int g(int x) { return f<9>(x); }"
     )
     compiler = Path(execute("g++", "-print-prog-name=cc1plus").stdout.strip())
     assert_as_bare(record, "start-up", compiler, "-quiet", "-O2", "-fpreprocessed", source, "-o", "-")
