@@ -1,4 +1,4 @@
-"""Function probes, each beside uftrace. TORCH_LIB names PyTorch's `lib` folder, unless this Python has torch."""
+"""Function probes, beside uftrace. TORCH_LIB names the `lib` folder of a torch that this Python lacks."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ def test_cycles_with_changing_functions_leave_the_code_and_the_memory_as_they_we
     target, choices, sizes = start(program), {"^live_": NAMES, "^live_(hop|loop)": NAMES[1:3], ".": NAMES}, []
     for _ in range(5):
         for pattern, names in choices.items():
-            recording = target.attach("--functions", pattern, "--exe-only", seconds=0.03)
+            recording = target.attach("--functions", pattern, "--exe-only", "-fnone", seconds=0.03)
             calls = function_calls(recording)
             assert [name for name in NAMES if calls.get(name)] == names, recording.said
             assert is_as_its_file(target, program), recording.said
@@ -48,9 +48,9 @@ def test_cycles_with_changing_functions_leave_the_code_and_the_memory_as_they_we
 
 def test_a_killed_wavetap_leaves_probes_that_the_next_takes_out(start, program):
     target = start(program)
-    with target.attached("--functions", "^live_"):
+    with target.attached("-fnone", "--functions", "^live_"):
         wait_until(lambda: not is_as_its_file(target, program))
-    calls = function_calls(target.attach("--functions", "^live_slow$", seconds=0.05))
+    calls = function_calls(target.attach("-fnone", "--functions", "^live_slow$", seconds=0.05))
     assert list(calls) == ["live_slow"] and is_as_its_file(target, program) and target.last_words() == "sound"
 
 
@@ -59,7 +59,7 @@ def test_a_library_loaded_meanwhile_and_a_child_are_probed(start, program, tmp_p
         tmp_path / "libprobed.so", "cc", "-O2", "-shared", "-fPIC", PROGRAMS / "probed_library.c"
     )
     target = start(program)
-    with target.attached("--functions", "^(in_library|live_hop)$") as wavetap:
+    with target.attached("-fnone", "--functions", "^(in_library|live_hop)$") as wavetap:
         tell(target, f"load {library}")
         wait_until(lambda: not is_as_its_file(target, library))
         tell(target, "fork")

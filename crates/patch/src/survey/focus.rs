@@ -1,5 +1,8 @@
 //! The parts that must be decoded to patch a few functions of a large module.
 
+use std::ops::Range;
+use std::thread;
+
 use fixedbitset::FixedBitSet;
 
 use super::code::decoder;
@@ -11,6 +14,7 @@ const NEAR: u32 = 130;
 const GRAIN: u32 = 64;
 /// A table this coarse stays in the cache and has every address, so the scan seldom takes a branch.
 const COARSE_BITS: u32 = 16;
+const LEAST_FOR_A_THREAD: usize = 8 << 20;
 
 /// The wanted parts, what they jump to, and whatever may lead into either. In order.
 pub fn parts_around(module: &Module, parts: &[Part], wanted: &[usize]) -> Vec<usize> {
@@ -39,17 +43,33 @@ pub fn parts_around(module: &Module, parts: &[Part], wanted: &[usize]) -> Vec<us
         roughly_watched[(start.saturating_sub(4) >> COARSE_BITS) as usize..=(end >> COARSE_BITS) as usize]
             .fill(true);
     }
-    for section in module.code() {
-        let bytes = &module.at(section.start.into())[..section.len()];
-        for (end, field) in (section.start + 4..).zip(bytes.windows(4)) {
-            let distance = i32::from_le_bytes([field[0], field[1], field[2], field[3]]);
-            let target = end.wrapping_add_signed(distance);
+    let scan = |code: Range<u32>| {
+        let (bytes, mut sources) = (&module.at(code.start.into())[..code.len()], Vec::new());
+        for (end, field) in (code.start + 4..).zip(bytes.windows(4)) {
+            let target =
+                end.wrapping_add_signed(i32::from_le_bytes([field[0], field[1], field[2], field[3]]));
             if roughly_watched[(target >> COARSE_BITS) as usize]
                 && watched.contains((target / GRAIN) as usize)
             {
-                chosen.extend(parts::holding(parts, end - 1));
+                sources.extend(parts::holding(parts, end - 1));
             }
         }
+        sources
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    for section in module.code() {
+        let step = section.len().div_ceil(cores).max(LEAST_FOR_A_THREAD);
+        // They overlap, so that no field is cut.
+        let mut pieces = section
+            .clone()
+            .step_by(step)
+            .map(|start| start..section.end.min(start.saturating_add(step as u32 + 3)));
+        thread::scope(|scope| {
+            let first = pieces.next();
+            let others: Vec<_> = pieces.map(|piece| scope.spawn(|| scan(piece))).collect();
+            chosen.extend(first.into_iter().flat_map(scan));
+            chosen.extend(others.into_iter().flat_map(|other| other.join().expect("a scan does not panic")));
+        });
     }
     chosen.ones().collect()
 }
