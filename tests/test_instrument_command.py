@@ -319,3 +319,9 @@ def test_wrong_usage(library, app):
     assert wavetap("instrument", "--", "no-such-program").returncode == 127
     result = wavetap("instrument", "--", library)
     assert result.returncode == 1 and "is a shared library" in result.stderr
+
+
+def test_a_named_pipe_is_refused_at_once(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    result = wavetap("instrument", "--rewrite", "copy", "--", "./pipe", cwd=tmp_path, timeout=20)
+    assert result.returncode == 1 and "not a plain file" in result.stderr

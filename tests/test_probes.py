@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 from support import PROGRAMS, WORKLOADS
 from support.probes import EVERY_FUNCTION, MODES, compiled, function_calls, probed, rewritten
-from support.wavetap import execute, wavetap
+from support.wavetap import Recording, execute, wavetap
 
 BUILDS = [f"{compiler} -O{level}" for compiler in ["g++", "clang++"] for level in range(4)]
 OTHER_BUILDS = ["g++ -Os -no-pie -fno-pie -fcf-protection", "clang++ -Os -fno-plt"]
@@ -98,6 +98,29 @@ def test_counters_and_loop_probes_change_no_result(record, built, how):
         recording = probed(record, "start-up", built(name, how), *cases, launcher=EACH_CASE, flags=flags)
         assert recording.stdout.count("PASS") == len(cases) and "WRONG" not in recording.stdout
         assert_counts(recording, *cases.values())
+
+
+@pytest.mark.parametrize("how", ["-O1", "-Os", "-O2 -fno-pie -no-pie", "-O1 -fPIC -mcmodel=large"])
+def test_every_case_of_a_table_is_found(record, tmp_path, how):
+    program = compiled(tmp_path / "tables", "gcc", *how.split(), PROGRAMS / "table_cases.c")
+    recording = probed(record, "start-up", program, flags=["--traps"])
+    assert recording.stdout == execute(program).stdout
+    assert_counts(recording, {"by_switch": 8, "by_difference": 8, "main": 1})
+
+
+@pytest.mark.parametrize("how", ["-fsanitize=address", "-fsanitize=address -static-libasan"])
+def test_a_rewritten_program_with_a_sanitizer_runs_alone(tmp_path, how):
+    program = compiled(tmp_path / "calls", "gcc", "-O1", *how.split(), WORKLOADS / "calls.c")
+    assert (
+        wavetap(
+            "instrument", "--functions", "^leaf$", "--rewrite", tmp_path / "copy", "--", program
+        ).returncode
+        == 0
+    )
+    result = execute(tmp_path / "copy", 9, cwd=tmp_path)
+    assert result.returncode == 0 and function_calls(Recording(tmp_path / "wavetap-output")) == {"leaf": 9}, (
+        result.stderr
+    )
 
 
 def test_a_thread_that_is_cancelled_at_once_still_starts(record, built):

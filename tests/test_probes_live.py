@@ -38,7 +38,9 @@ def test_cycles_with_changing_functions_leave_the_code_and_the_memory_as_they_we
     target, choices, sizes = start(program), {"^live_": NAMES, "^live_(hop|loop)": NAMES[1:3], ".": NAMES}, []
     for _ in range(5):
         for pattern, names in choices.items():
-            recording = target.attach("--functions", pattern, "--exe-only", "-fnone", seconds=0.03)
+            recording = target.attach(
+                "--functions", pattern, "--exe-only", "-fnone", "--frequency=20000", seconds=0.03
+            )
             calls = function_calls(recording)
             assert [name for name in NAMES if calls.get(name)] == names, recording.said
             assert is_as_its_file(target, program), recording.said

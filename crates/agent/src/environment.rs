@@ -69,13 +69,17 @@ pub fn entry(name: &[u8]) -> Option<&'static [u8]> {
 
 /// Puts these `NAME=value` entries into this process's environment. It does without `setenv`, which a shell
 /// replaces with its own that must not be called before `main`.
-pub fn adopt(entries: &'static [CString]) {
+pub fn adopt(entries: Vec<CString>) {
+    // A leak checker must still reach both after the program has replaced its environment.
+    static ENTRIES: OnceLock<Vec<CString>> = OnceLock::new();
+    static ARRAY: OnceLock<Vec<usize>> = OnceLock::new();
+    let entries = ENTRIES.get_or_init(|| entries);
     let ours = entries.iter().map(|entry| entry.to_bytes());
     // SAFETY: `environ` is a null-ended array of C strings, as is its replacement, which is never freed.
     unsafe {
         let kept = entries_of(environ).filter(|entry| !sets(ours.clone(), entry));
-        let all = kept.chain(ours.clone()).map(|entry| entry.as_ptr().cast()).chain([std::ptr::null()]);
-        environ = all.collect::<Vec<_>>().leak().as_ptr();
+        let all = kept.chain(ours.clone()).map(|entry| entry.as_ptr() as usize).chain([0]);
+        environ = ARRAY.get_or_init(|| all.collect()).as_ptr().cast();
     }
 }
 

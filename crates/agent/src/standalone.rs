@@ -48,7 +48,7 @@ pub fn start_collector() -> Option<&'static [u8]> {
         Vec::new()
     });
     let entries = answer.split(|&byte| byte == 0).filter(|entry| !entry.is_empty());
-    environment::adopt(entries.filter_map(|entry| CString::new(entry).ok()).collect::<Vec<_>>().leak());
+    environment::adopt(entries.filter_map(|entry| CString::new(entry).ok()).collect());
     os::variable(SESSION_VARIABLE)
 }
 

@@ -108,11 +108,11 @@ impl<'a> Rules<'a> {
             unless(!by_module.is_empty() && !named.is_in(by_module), Reason::OtherModule)?;
             return unless(!by_name.is_empty() && !named.matches(by_name), Reason::NotAsked);
         }
-        let is_included = is_let_in
-            || self.is_main(named)
+        let is_included = self.is_included_caller(named)
+            || is_let_in
             || named.matches(&choice.function_include)
             || named.is_in(&choice.module_include)
-            || self.is_included_caller(named);
+            || self.is_main(named);
         if is_included { Ok(()) } else { self.check_limits(named, limits) }
     }
 

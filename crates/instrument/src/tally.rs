@@ -1,7 +1,7 @@
 //! How many functions were probed and skipped, in words.
 
 use serde::{Deserialize, Serialize};
-use wavetap_model::units::counted;
+use wavetap_model::units::{count, counted};
 use wavetap_patch::Obstacle;
 
 use crate::Reason;
@@ -47,14 +47,18 @@ impl Tally {
         if self.left_out + self.refused == 0 {
             return text + ".";
         }
-        text += &format!(", and skipped {}", self.left_out + self.refused);
+        text += &format!(", and skipped {}", count(self.left_out + self.refused));
         if self.refused > 0 {
-            text += &format!(", of which {} cannot be patched ({})", self.refused, self.examples.join("; "));
+            text += &format!(
+                ", of which {} cannot be patched ({})",
+                count(self.refused),
+                self.examples.join("; ")
+            );
         }
         if self.needing_traps > 0 {
-            text += &format!(". --traps takes {} more", self.needing_traps);
+            text += &format!(". `instrument --traps` takes {} more", count(self.needing_traps));
         }
-        text + ". --simulate gives each reason."
+        text + ". `instrument --simulate` gives each reason."
     }
 }
 
@@ -70,6 +74,7 @@ impl Study<'_> {
                     if tally.examples.len() < MAX_EXAMPLES {
                         let name = wavetap_symbols::outline(&self.named(function).name());
                         tally.examples.push(format!("{name} {reason}"));
+                        tally.examples.dedup();
                     }
                 }
                 (Err(Reason::NotAsked | Reason::InternalLibrary), _) => {}

@@ -6,7 +6,7 @@ use std::ops::Range;
 use object::read::elf::{
     Dyn as _, FileHeader as _, ProgramHeader as _, SectionHeader as _, SectionTable, Sym as _,
 };
-use object::{LittleEndian as LE, SymbolIndex, elf};
+use object::{I64, LittleEndian as LE, SymbolIndex, U64, elf};
 use wavetap_wire::probes::REWRITTEN_TAG;
 
 use crate::Error;
@@ -70,7 +70,12 @@ impl<'a> Module<'a> {
         }
         sections.iter().try_for_each(|section| section.data(LE, bytes).map(drop))?;
         let length = dynamic.iter().take_while(|entry| entry.d_tag(LE) != 0).count();
-        Ok(Module { bytes, header, segments, sections, dynamic: &dynamic[..length] })
+        let module = Module { bytes, header, segments, sections, dynamic: &dynamic[..length] };
+        let ends_by = |(one, next): (&elf::ProgramHeader64<LE>, &elf::ProgramHeader64<LE>)| {
+            one.p_vaddr(LE).saturating_add(one.p_filesz(LE)) <= next.p_vaddr(LE)
+        };
+        let is_in_order = module.loads().zip(module.loads().skip(1)).all(ends_by);
+        is_in_order.then_some(module).ok_or_else(|| Error::Damaged("its segments overlap".into()))
     }
 
     fn runtime_by_symbol(&self) -> Option<&'static str> {
@@ -212,12 +217,18 @@ impl<'a> Module<'a> {
         slots.map(|(relocation, _, name)| (relocation.r_offset.get(LE), name)).collect()
     }
 
-    /// The address of the module's own that the word at `place` holds once it is loaded.
-    pub(crate) fn pointer_at(&self, place: u64) -> Option<u64> {
-        match self.relocations().find(|(relocation, ..)| relocation.r_offset.get(LE) == place) {
-            Some((relocation, symbol, _)) => Some(symbol.wrapping_add_signed(relocation.r_addend.get(LE))),
-            None => self.at(place).first_chunk().map(|word| u64::from_le_bytes(*word)),
-        }
+    /// A relocation that gives what the word at `place` holds once it is loaded.
+    pub(crate) fn relocation_at(&self, place: u64) -> Option<elf::Rela64<LE>> {
+        let stated = self.relocations().find(|(relocation, ..)| relocation.r_offset.get(LE) == place);
+        let in_place = || {
+            Some(relocation(
+                place,
+                0,
+                elf::R_X86_64_RELATIVE,
+                u64::from_le_bytes(*self.at(place).first_chunk()?),
+            ))
+        };
+        stated.map(|(relocation, ..)| *relocation).or_else(in_place)
     }
 
     /// Gives `found` every address that the loader puts into the data.
@@ -244,4 +255,9 @@ impl<'a> Module<'a> {
             }
         }
     }
+}
+
+pub(crate) fn relocation(place: u64, symbol: u64, kind: u32, addend: u64) -> elf::Rela64<LE> {
+    let (r_offset, r_info) = (U64::new(LE, place), U64::new(LE, symbol << 32 | u64::from(kind)));
+    elf::Rela64 { r_offset, r_info, r_addend: I64::new(LE, addend as i64) }
 }

@@ -6,7 +6,7 @@ mod signal;
 mod signal_stack;
 mod threads;
 
-use std::arch::asm;
+use std::arch::naked_asm;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -200,18 +200,31 @@ extern "C" fn on_signal(_: c_int, cause: *mut libc::siginfo_t, context: *mut c_v
     }
     let thread = thread::existing();
     // SAFETY: the state is this thread's. Code that was interrupted while it held it gives the counter no thought,
-    // and has either set the pointer or not. `r12` keeps the old stack pointer across the call.
+    // and has either set the pointer or not.
     unsafe {
         if thread.is_null() || (*thread).stacks.is_null() {
             return;
         }
         (*thread).sampler.signals.fetch_add(1, Relaxed);
         let top = (&raw mut (*(*thread).stacks).work_stack).add(1);
-        asm!(
-            "mov r12, rsp", "mov rsp, {top}", "call {sample}", "mov rsp, r12",
-            top = in(reg) top, sample = sym sample, in("rdi") context, in("esi") code, out("r12") _, clobber_abi("C"),
-        );
+        sample_on(context, code, top.cast());
     }
+}
+
+// SAFETY: `top` is that of a stack that nothing else uses. The frame pointer leads back from it, for the return and
+// for a walk from outside, which must not take that stack for a whole one.
+#[unsafe(naked)]
+unsafe extern "C" fn sample_on(context: *mut c_void, code: c_int, top: *mut c_void) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp", ".cfi_def_cfa_offset 16", ".cfi_offset rbp, -16",
+        "mov rbp, rsp", ".cfi_def_cfa_register rbp",
+        "mov rsp, rdx; call {sample}",
+        "leave", ".cfi_def_cfa rsp, 8", ".cfi_restore rbp",
+        "ret",
+        ".cfi_endproc",
+        sample = sym sample,
+    )
 }
 
 /// A sample that cannot be taken now leaves its time to the next.

@@ -1,9 +1,9 @@
 //! The code that a rewritten file runs first, to get the agent into its process.
 //!
-//! If the agent is there, it is told of the module. Otherwise a shell command is asked, which answers with one string
-//! for a library and two for a program, each ended by a NUL. A library loads the file that its string names. A program
-//! starts again as the first string, with the second added to its environment, so that the agent is preloaded. With no
-//! answer the file runs unprofiled.
+//! If the agent is there, it is told of the module. Otherwise a shell command is asked, which answers with strings,
+//! each ended by a NUL. A library loads the file that the first names. A program starts again as the first, with the
+//! second at the end of its environment and the third at the start: the loader takes a variable's last entry, and a
+//! sanitizer its first. With no answer the file runs unprofiled.
 //!
 //! The shell, or wavetap itself, may load a rewritten library too. So the command gets [`BOOTING`] in its environment,
 //! and a file that finds that asks nobody.
@@ -52,11 +52,11 @@ global_asm!(
     "lea rsi, [rsp + 8]; mov rdi, [rsi]; mov rdx, r12; mov eax, {EXECVE}; syscall",
     "mov edi, 127; mov eax, {EXIT}; syscall",
     ".Lboot_parent: mov edi, [rsp + 4]; mov eax, {CLOSE}; syscall",
-    "mov rsi, r13; mov edx, {ANSWER_BYTES} - 2; mov edi, [rsp]",
+    "mov rsi, r13; mov edx, {ANSWER_BYTES} - 4; mov edi, [rsp]",
     ".Lboot_read: xor eax, eax; syscall; cmp rax, -{EINTR}; je .Lboot_read",
     "test rax, rax; jle .Lboot_answered",
     "add rsi, rax; sub edx, eax; jmp .Lboot_read",
-    ".Lboot_answered: mov word ptr [rsi], 0; mov eax, {CLOSE}; syscall",
+    ".Lboot_answered: mov dword ptr [rsi], 0; mov eax, {CLOSE}; syscall",
     "test r14d, r14d; js .Lboot_done",
     "mov edi, r14d; xor esi, esi; xor edx, edx; xor r10d, r10d",
     ".Lboot_wait: mov eax, {WAIT4}; syscall; cmp rax, -{EINTR}; je .Lboot_wait",
@@ -65,6 +65,8 @@ global_asm!(
     "cmp qword ptr [rbx + 16], 0; je .Lboot_done",
     "mov rdi, r13; mov esi, {NOW_AND_GLOBAL}; call [rbx + 16]; jmp .Lboot_done",
     ".Lboot_again: mov rdi, r13; xor eax, eax; or rcx, -1; repne scasb; mov [r15], rdi",
+    "repne scasb; cmp byte ptr [rdi], 0; je .Lboot_execute; sub r12, 8; mov [r12], rdi",
+    ".Lboot_execute:",
     "mov rdi, r13; mov rsi, [rbp - 16]; mov rdx, r12; mov eax, {EXECVE}; syscall",
     ".Lboot_done: lea rsp, [rbp - 64]; pop r15; pop r14; pop r13; pop r12; pop rbx; pop rdx; pop rsi; pop rdi; pop rbp",
     "movsxd rax, dword ptr [rip + .Lboot_numbers + 4]; test rax, rax; jz .Lboot_return",

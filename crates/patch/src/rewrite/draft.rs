@@ -154,13 +154,15 @@ impl<'a> Draft<'a> {
     }
 
     /// The dynamic section goes first in the writable segment, and the first `code_bytes` of the other are code.
-    /// `note` is a section that is not loaded.
+    /// `note` is a section to end it with, where no `strip` takes it out.
     pub fn finish(
         mut self,
         dynamic_bytes: u64,
         code_bytes: u64,
         (name, note): (&str, &[u8]),
     ) -> Result<Vec<u8>, Error> {
+        let note_address = self.add_constants(note, 8);
+        i32::try_from(self.end()).map_err(|_| Error::TooLarge)?;
         self.write_segments(dynamic_bytes);
         self.bytes.resize(self.data_offset as usize, 0);
         self.bytes.extend(bytes_of_slice(&self.dynamic));
@@ -177,9 +179,9 @@ impl<'a> Draft<'a> {
         for (name, flags, address, size) in [
             (".wavetap.data", elf::SHF_ALLOC | elf::SHF_WRITE, data, self.code_address - data),
             (".wavetap.text", elf::SHF_ALLOC | elf::SHF_EXECINSTR, self.code_address, code_bytes),
-            (name, 0, 0, note.len() as u64),
+            (name, elf::SHF_ALLOC, note_address, note.len() as u64),
         ] {
-            let offset = if flags == 0 { self.append(note) } else { self.offset_of(address) };
+            let offset = self.offset_of(address);
             let [sh_flags, sh_addr, sh_offset, sh_size, sh_addralign, sh_entsize] =
                 [flags.into(), address, offset, size, 8, 0].map(|value| U64::new(LE, value));
             let [sh_name, sh_type, sh_link] =

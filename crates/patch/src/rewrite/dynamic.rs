@@ -1,12 +1,13 @@
 //! Gives the loader longer copies of a module's tables, with the boot code's imports and its place as an initialiser.
 
 use object::read::elf::{Dyn as _, SectionHeader as _};
-use object::{I64, LittleEndian as LE, U64, bytes_of, elf};
+use object::{LittleEndian as LE, U64, bytes_of, bytes_of_slice, elf};
 use wavetap_wire::probes::REWRITTEN_TAG;
 
 use super::boot::IMPORTS;
 use super::draft::Draft;
 use crate::Error;
+use crate::module::relocation;
 
 /// The entries that may be added to the dynamic section, and its end.
 pub const MORE_ENTRIES: usize = 8;
@@ -19,7 +20,7 @@ pub struct Places {
 }
 
 /// `early` are the initialisers that a program runs before its libraries'.
-pub fn extend(draft: &mut Draft, places: &Places, early: Option<&[u64]>) -> Result<(), Error> {
+pub fn extend(draft: &mut Draft, places: &Places, early: Option<&[elf::Rela64<LE>]>) -> Result<(), Error> {
     let module = draft.module;
     let table = |tag: u32| module.tag(tag.into()).and_then(|address| draft.section_at(address));
     let missing = || Error::Damaged("it has no table of dynamic symbols".into());
@@ -29,27 +30,23 @@ pub fn extend(draft: &mut Draft, places: &Places, early: Option<&[u64]>) -> Resu
     let first_symbol = draft.sections[symbols].sh_size(LE) / size_of::<elf::Sym64<LE>>() as u64;
 
     let (mut more_symbols, mut more_texts, mut relocations) = (Vec::new(), Vec::new(), Vec::new());
-    let mut relocate = |place: u64, symbol: u64, kind: u32, addend: u64| {
-        let (r_offset, r_info) = (U64::new(LE, place), U64::new(LE, symbol << 32 | u64::from(kind)));
-        relocations.extend(bytes_of(&elf::Rela64 {
-            r_offset,
-            r_info,
-            r_addend: I64::new(LE, addend as i64),
-        }));
-    };
     for (number, name) in (0..).zip(IMPORTS) {
         let mut symbol = elf::Sym64::<LE>::default();
         symbol.st_name.set(LE, (draft.sections[texts].sh_size(LE) as usize + more_texts.len()) as u32);
         symbol.set_st_info(elf::STB_WEAK, elf::STT_NOTYPE);
         more_symbols.extend(bytes_of(&symbol));
         more_texts.extend(name.bytes().chain([0]));
-        relocate(places.imports + 8 * number, first_symbol + number, elf::R_X86_64_GLOB_DAT, 0);
+        relocations.push(relocation(
+            places.imports + 8 * number,
+            first_symbol + number,
+            elf::R_X86_64_GLOB_DAT,
+            0,
+        ));
     }
-    let initialisers = [places.boot].into_iter().chain(early.unwrap_or_default().iter().copied());
-    for (place, function) in
-        (places.early_initialisers..).step_by(8).zip(initialisers).filter(|_| early.is_some())
-    {
-        relocate(place, 0, elf::R_X86_64_RELATIVE, function);
+    let boot = early.map(|_| relocation(0, 0, elf::R_X86_64_RELATIVE, places.boot));
+    let initialisers = boot.iter().chain(early.unwrap_or_default());
+    for (place, old) in (places.early_initialisers..).step_by(8).zip(initialisers) {
+        relocations.push(elf::Rela64 { r_offset: U64::new(LE, place), ..*old });
     }
 
     draft.move_section(symbols, &more_symbols);
@@ -62,7 +59,7 @@ pub fn extend(draft: &mut Draft, places: &Places, early: Option<&[u64]>) -> Resu
         (module.tag(elf::DT_RELA.into()).unwrap_or(0), module.tag(elf::DT_RELASZ.into()).unwrap_or(0));
     let lazy = module.tag(elf::DT_JMPREL.into()).and_then(|lazy| lazy.checked_sub(start));
     let old = module.at(start).get(..lazy.unwrap_or(size).min(size) as usize).ok_or_else(missing)?;
-    let all = [old, &relocations].concat();
+    let all = [old, bytes_of_slice(&relocations)].concat();
     let address = draft.add_constants(&all, 8);
     old_relocations
         .filter(|_| !old.is_empty())

@@ -1,7 +1,7 @@
 //! Writes a plan into a copy of its file.
 //!
-//! Nothing that the program's code points to moves. The copy gains two segments, and a section that is not loaded.
-//! That holds a format number, the lengths of an [`Image`] and of the caller's manifest, and then those two.
+//! Nothing that the program's code points to moves. The copy gains two segments, and in the second a section for
+//! wavetap. That holds a format number, the lengths of an [`Image`] and of the caller's manifest, and then those two.
 
 mod boot;
 mod draft;
@@ -45,7 +45,6 @@ pub fn rewrite(plan: &Plan, is_program: bool, manifest: &[u8], command: &[u8]) -
     let code_bytes = draft.end() - patches.layout.code();
     dynamic::extend(&mut draft, &places, early.as_deref())?;
     draft.make_room_for_headers()?;
-    i32::try_from(draft.end()).map_err(|_| Error::TooLarge)?;
 
     let Patches { layout, late_edits, rows, islands, traps, .. } = &patches;
     let image =
@@ -59,11 +58,11 @@ pub fn rewrite(plan: &Plan, is_program: bool, manifest: &[u8], command: &[u8]) -
 }
 
 /// A sanitizer has one.
-fn early_initialisers(module: &Module) -> Vec<u64> {
+fn early_initialisers(module: &Module) -> Vec<elf::Rela64<LE>> {
     let (start, size) =
         (module.tag(elf::DT_PREINIT_ARRAY.into()), module.tag(elf::DT_PREINIT_ARRAYSZ.into()));
     let places = (start.unwrap_or(0)..).step_by(8).take(size.unwrap_or(0) as usize / 8);
-    places.map_while(|place| module.pointer_at(place)).collect()
+    places.map_while(|place| module.relocation_at(place)).collect()
 }
 
 /// What a rewritten file holds for wavetap.

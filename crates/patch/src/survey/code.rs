@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions};
 
-use super::instruction::{Flow, Instruction, Use, mark, used_address};
+use super::instruction::{Flow, Instruction, Sums, Use, mark, used_address};
 use super::parts::{self, Part};
 use crate::unwind::Unwind;
 use crate::{Module, Obstacle};
@@ -83,9 +83,11 @@ impl Code {
         let (part, first) = (&mut self.parts[place], self.instructions.len());
         let mut decoder = decoder(module, part.start..part.end);
         let (mut decoded, mut marks) = (iced_x86::Instruction::default(), mark::PINNED);
+        let mut sums = Sums::default();
         while decoder.can_decode() {
             decoder.decode_out(&mut decoded);
             let mut instruction = Instruction::of(&decoded);
+            instruction.marks |= if sums.follow(&decoded) { mark::COMPUTED } else { 0 };
             if decoded.is_invalid() {
                 part.obstacle = Some(Obstacle::Undecodable);
             }
@@ -168,7 +170,7 @@ impl Code {
         named.sort_unstable();
         named.dedup();
         for &(from, how, address) in uses {
-            let found = self.mark(address.into(), mark::PINNED | mark::LABEL);
+            let found = self.mark(address.into(), mark::PINNED | mark::LABEL | mark::NAMED);
             let inside = parts::holding(&self.parts, address).filter(|_| self.is_surely_code(from));
             match (how, inside) {
                 (Use::Mentions, _) => {}
@@ -181,23 +183,53 @@ impl Code {
             }
             if how == Use::Takes {
                 let next = named.get(named.partition_point(|other| *other <= address));
-                self.follow_table(module, from, address..next.copied().unwrap_or(u32::MAX));
+                let next = next.copied().unwrap_or(u32::MAX);
+                self.follow_table(from, address..next, module.at(address.into()).as_chunks().0, |entry| {
+                    i32::from_le_bytes(entry).into()
+                });
+                // GCC's large code model has these.
+                self.follow_table(
+                    from,
+                    address..next,
+                    module.at(address.into()).as_chunks().0,
+                    i64::from_le_bytes,
+                );
             }
         }
     }
 
-    /// Position-independent code has tables of distances from the table's own start. Only the next thing that the code
-    /// names, or a distance that leads to no instruction, tells where one ends.
-    fn follow_table(&mut self, module: &Module, from: usize, table: Range<u32>) {
-        let entries = module.at(table.start.into()).as_chunks().0.iter().take(table.len() / 4);
-        for address in entries.map(|entry| table.start.wrapping_add_signed(i32::from_le_bytes(*entry))) {
-            // LLVM points the cases that cannot happen at the function's end.
-            if address == self.parts[from].end {
-                self.mark(address.into(), mark::PINNED);
-            } else if let Some((to, instruction)) = self.mark(address.into(), mark::PINNED | mark::LABEL) {
-                self.crossings.extend((to != from).then_some(Crossing { to, from, instruction }));
-            } else if parts::holding(&self.parts, address).is_none_or(|part| !self.of_part(part).is_empty()) {
+    /// Position-independent code has tables of distances from the table's own start. One surely ends only at a distance
+    /// that leads to no instruction. It most likely ends with `table`, at the next thing that the code names, but that
+    /// may be the biased address of an array that follows it.
+    fn follow_table<const WIDTH: usize>(
+        &mut self,
+        from: usize,
+        table: Range<u32>,
+        entries: &[[u8; WIDTH]],
+        distance: fn([u8; WIDTH]) -> i64,
+    ) {
+        let mut reached = vec![from];
+        for (place, entry) in entries.iter().enumerate() {
+            let Ok(address) = u32::try_from(i64::from(table.start).wrapping_add(distance(*entry))) else {
                 return;
+            };
+            let is_likely = (place + 1) * WIDTH <= table.len();
+            match self.find(address) {
+                // LLVM points the cases that cannot happen at the function's end.
+                _ if address == self.parts[from].end => _ = self.mark(address.into(), mark::PINNED),
+                Some((to, instruction)) if is_likely => {
+                    self.instructions[instruction].marks |= mark::PINNED | mark::LABEL | mark::LISTED;
+                    self.crossings.extend((to != from).then_some(Crossing { to, from, instruction }));
+                    reached.extend((!reached.contains(&to)).then_some(to));
+                }
+                Some((to, instruction))
+                    if reached.contains(&to) || self.parts[to].follows == Some(self.parts[from].start) =>
+                {
+                    self.instructions[instruction].marks |= mark::PINNED
+                }
+                None if parts::holding(&self.parts, address)
+                    .is_some_and(|part| self.of_part(part).is_empty()) => {}
+                _ => return,
             }
         }
     }

@@ -31,17 +31,27 @@ pub fn follow(code: &mut Code, symbols: &[Symbol], function: &mut Function) {
     });
     let (own, foreign): (Vec<_>, Vec<_>) =
         takers.map(|[from, _]| *from).partition(|from| function.parts.contains(from));
-    if !foreign.is_empty() || !own.is_empty() && !dispatches {
-        function.obstacle.get_or_insert(Obstacle::HoldsData);
-    }
 
     let roots = mark::ENTERED | if dispatches { mark::LABEL } else { 0 };
     let roots = places.iter().copied().filter(|place| code.instructions[*place].has(roots));
     reach(code, function, roots.chain([places[0]]).collect());
+    let may_be_data = |&place: &usize| {
+        let instruction = code.instructions[place];
+        // A call past some bytes is an old way to take their address.
+        let skips = instruction.flow == Flow::Call
+            && ![function.address, instruction.end()].contains(&instruction.target)
+            && function.find(code, instruction.target).is_some();
+        skips || !own.is_empty() && instruction.has(mark::LABEL) && !instruction.has(mark::REACHED)
+    };
+    if !foreign.is_empty() || places.iter().any(may_be_data) {
+        function.obstacle.get_or_insert(Obstacle::HoldsData);
+    }
     let is_stray = |instruction: &Instruction| !instruction.has(mark::REACHED) && !instruction.is_filler();
     let has_strays = places.iter().any(|place| is_stray(&code.instructions[*place]));
     // Its jumps may be computed from a label, or come from a table that was not found.
-    let is_opaque = dispatches && (!own.is_empty() || has_strays || framed_dispatch && !has_labels);
+    let any = |marks: u16| places[1..].iter().any(|place| code.instructions[*place].has(marks));
+    let is_unexplained = any(mark::COMPUTED) && !any(mark::LISTED) || framed_dispatch && !has_labels;
+    let is_opaque = dispatches && (any(mark::NAMED) || has_strays || is_unexplained);
 
     let mut is_framing = false;
     for &place in &places {

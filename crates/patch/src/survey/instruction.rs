@@ -38,6 +38,12 @@ pub mod mark {
     pub const EXIT: u16 = 1 << 10;
     /// A word of data holds its address, which may be chance.
     pub const MENTIONED: u16 = 1 << 11;
+    /// An instruction names its address, which may be the base of a table of distances.
+    pub const NAMED: u16 = 1 << 12;
+    /// A table of distances leads here.
+    pub const LISTED: u16 = 1 << 13;
+    /// It jumps to a sum.
+    pub const COMPUTED: u16 = 1 << 14;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -156,4 +162,31 @@ pub fn used_address(decoded: &iced_x86::Instruction, is_fixed: bool) -> Option<(
     let displacement =
         (is_fixed && decoded.mnemonic() == Mnemonic::Lea).then(|| decoded.memory_displacement64());
     number.or(displacement).map(|number| (Use::Mentions, number))
+}
+
+/// The registers whose latest value, in the order of the addresses, is a sum.
+#[derive(Default)]
+pub struct Sums(u32);
+
+impl Sums {
+    /// True for a jump through one of them.
+    pub fn follow(&mut self, decoded: &iced_x86::Instruction) -> bool {
+        let bit =
+            |register: Register| if register.is_gpr() { 1 << register.full_register().number() } else { 0 };
+        let first = bit(decoded.op0_register());
+        let is_sum = match decoded.mnemonic() {
+            Mnemonic::Jmp => return self.0 & first != 0,
+            Mnemonic::Add | Mnemonic::Sub => true,
+            Mnemonic::Lea => !decoded.is_ip_rel_memory_operand(),
+            Mnemonic::Mov => self.0 & bit(decoded.op1_register()) != 0,
+            Mnemonic::Pop => false,
+            Mnemonic::Call => {
+                self.0 &= !bit(Register::RAX);
+                return false;
+            }
+            _ => return false,
+        };
+        self.0 = if is_sum { self.0 | first } else { self.0 & !first };
+        false
+    }
 }

@@ -39,7 +39,7 @@ impl Frozen {
             let address =
                 |word: &u64| if let Frame::Native(address) = Frame::unpack(*word) { address } else { 0 };
             let mut addresses = frames[..count].iter().map(address);
-            // The sampler's handler moves to a stack of its own, past which nothing can be seen.
+            // The sampler's handler moves to a stack of its own, which may hide what it interrupted.
             (is_whole || !addresses.clone().any(|address| agent.holds(address)) || is_ours())
                 && !addresses.by_ref().skip(1).any(&is_doomed)
         };

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use wavetap_formats::Format;
 use wavetap_instrument::{ModuleFile, Stored, read_stored};
-use wavetap_record::{Installation, Recorder, Settings, find_program};
+use wavetap_record::{ASAN_OPTION, Installation, Recorder, Settings, find_program};
 
 use super::subject::unfit;
 use crate::adoption::{self, UNPROFILED};
@@ -81,7 +81,10 @@ pub fn boot(role: Role) -> Result<()> {
         );
         let separator = OsStr::new(if old.is_empty() { "" } else { ":" });
         let entry = OsString::from_iter(["LD_PRELOAD=".as_ref(), &*old, separator, agent.as_os_str()]);
-        Ok(vec![path_to_run_again(pid, &settings.command[0])?.into(), entry])
+        let old = env::var_os("ASAN_OPTIONS").unwrap_or_default();
+        let sanitizer =
+            OsString::from_iter(["ASAN_OPTIONS=".as_ref(), &*old, ":".as_ref(), ASAN_OPTION.as_ref()]);
+        Ok(vec![path_to_run_again(pid, &settings.command[0])?.into(), entry, sanitizer])
     };
     answer().map(adoption::send).context(UNPROFILED)
 }

@@ -21,6 +21,8 @@ pub fn linked(path: &Path) -> Linked {
 
 /// Where `dlopen` would find a library of this name.
 pub fn find_library(name: &OsStr) -> Option<PathBuf> {
+    // A path needs no search, and the loader would wait for a named pipe.
+    (!name.as_bytes().contains(&b'/')).then_some(())?;
     let mut command = Command::new(LOADER);
     command.arg(std::env::current_exe().ok()?).env("LD_PRELOAD", name);
     list(&mut command).found.into_iter().find(|path| path.file_name() == Some(name))

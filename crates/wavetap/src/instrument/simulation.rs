@@ -1,7 +1,7 @@
 //! What `wavetap instrument --simulate` prints.
 
 use serde_json::{Value, json};
-use wavetap_instrument::Entry;
+use wavetap_instrument::{Entry, Reason};
 use wavetap_model::units::counted;
 use wavetap_report::printable;
 
@@ -57,8 +57,14 @@ pub fn text(preview: &Preview) -> String {
                 format!("  + {}{}", entry.name, if entry.has_trap { ", with a trap" } else { "" })
             }),
         );
-        lines
-            .extend(entries.iter().filter_map(|entry| Some(format!("  - {} {}", entry.name, entry.reason?))));
+        let reasons = entries.iter().filter_map(|entry| Some((&entry.name, entry.reason?)));
+        let (unasked, others): (Vec<_>, Vec<_>) =
+            reasons.partition(|(_, reason)| *reason == Reason::NotAsked);
+        lines.extend(others.iter().map(|(name, reason)| format!("  - {name} {reason}")));
+        lines.extend(
+            (!unasked.is_empty())
+                .then(|| format!("  - {} not asked for", counted(unasked.len() as u64, "function"))),
+        );
         lines.push(String::new());
     }
     let skipped =
