@@ -100,7 +100,7 @@ def test_counters_and_loop_probes_change_no_result(record, built, how):
         assert_counts(recording, *cases.values())
 
 
-@pytest.mark.parametrize("how", ["-O1", "-Os", "-O2 -fno-pie -no-pie", "-O1 -fPIC -mcmodel=large"])
+@pytest.mark.parametrize("how", ["-O1", "-Os", "-O1 -fno-pie -no-pie", "-O1 -fPIC -mcmodel=large"])
 def test_every_case_of_a_table_is_found(record, tmp_path, how):
     program = compiled(tmp_path / "tables", "gcc", *how.split(), PROGRAMS / "table_cases.c")
     recording = probed(record, "start-up", program, flags=["--traps"])

@@ -70,3 +70,11 @@ def test_a_library_loaded_meanwhile_and_a_child_are_probed(start, program, tmp_p
         recording = wavetap.finish()
     assert function_calls(recording)["in_library"] > 0 and len(recording.report["processes"]) == 2
     assert is_as_its_file(target, library) and target.last_words() == "sound"
+
+
+def test_a_thread_that_is_still_borrowed_is_waited_for(start, program):
+    for _ in range(3):
+        target = start(program, "linger")
+        recording = target.attach("-fnone", "--functions", "^live_slow$", seconds=0.25)
+        assert function_calls(recording)["live_slow"] > 0 and target.process.poll() is None
+        target.process.kill()

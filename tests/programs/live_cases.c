@@ -1,5 +1,7 @@
 // live_cases: threads that check the results of small functions, and a signal handler that does too, until a line
 // comes on standard input. For "load NAME" it opens that library and calls it too; for "fork" a child does as it does.
+// `live_cases linger` has one thread, and a handler that holds it up while an attach has borrowed it.
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
@@ -37,7 +39,20 @@ static void *work(void *unused) {
   return unused;
 }
 
-int main(void) {
+static void linger(int signal, siginfo_t *cause, void *context) {
+  extern char etext;
+  static int has_lingered;
+  if (((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP] - (size_t)&etext < 4096 && !has_lingered++)
+    for (struct timespec left = {0, 200000000}; nanosleep(&left, &left);) {}
+}
+
+int main(int count, char **words) {
+  if (count > 1) {
+    sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = linger, .sa_flags = SA_SIGINFO}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 100}, {0, 100}}, NULL);
+    for (puts("ready"), fflush(stdout);;)
+      if (live_slow(count) != count + 1) abort();
+  }
   pthread_t threads[3];
   signal(SIGALRM, check);
   setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL);

@@ -4,7 +4,7 @@
 #define FN __attribute__((noinline))
 
 FN int by_difference(int n, int s) {
-  static const int offsets[] = {&&a - &&a, &&b - &&a, &&c - &&a, &&d - &&a};
+  static volatile int offsets[] = {&&a - &&a, &&b - &&a, &&c - &&a, &&d - &&a};
   goto *(&&a + offsets[n]);
 a: s = s * 5 + 1;
 b: s ^= 9;

@@ -182,7 +182,7 @@ impl Drop for Deputy<'_> {
 }
 
 /// After the code of a module. The program, its loader and its C library come first, since they are never unloaded.
-fn room_for_code(image: &mut Image) -> Option<u64> {
+pub fn room_for_code(image: &mut Image) -> Option<u64> {
     let mut modules = Vec::from_iter(image.modules.first().copied());
     for name in ["_dl_allocate_tls", "gnu_get_libc_version"] {
         modules.extend(image.exports(name).map(|(module, _)| module));

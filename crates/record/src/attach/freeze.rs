@@ -1,20 +1,37 @@
 //! Stops all of a process's threads, at a moment at which its code can be changed.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use libc::user_regs_struct;
 use wavetap_stack::{Frame, MAX_FRAMES, Module, Registers, Walk, Walker};
 
-use super::Refusal;
 use super::image::Image;
+use super::library::entry_name;
 use super::stop::Stop;
+use super::{Refusal, deputy, stub};
 use crate::processes::{self, StatusFile};
 use crate::remote::Remote;
 
 const SEARCH_LIMIT: Duration = Duration::from_secs(2);
 const BETWEEN_TRIES: Duration = Duration::from_millis(1);
+
+/// What may hide the instruction at which a thread will go on. The sampler's handler moves to a stack of its own, and
+/// a borrowed thread keeps its registers where no walk looks.
+pub struct OwnCode {
+    pub agent: Module,
+    stub: Range<u64>,
+}
+
+impl OwnCode {
+    pub fn of(image: &mut Image) -> Option<OwnCode> {
+        let (agent, _) = image.exports(entry_name()).next()?;
+        let stub = deputy::room_for_code(image)?;
+        Some(OwnCode { agent, stub: stub..stub + size_of_val(stub::code()) as u64 })
+    }
+}
 
 /// Each with where it is to go on, which they do when this is dropped.
 pub struct Frozen(Vec<(Stop, u64)>);
@@ -24,7 +41,7 @@ impl Frozen {
     /// must run further first. A signal handler must not be about to return to what `is_doomed`.
     pub fn seek(
         image: &Image,
-        agent: Module,
+        own: &OwnCode,
         goes_on_at: impl Fn(u64) -> Option<u64>,
         is_doomed: impl Fn(u64) -> bool,
     ) -> Result<Frozen, Refusal> {
@@ -39,9 +56,8 @@ impl Frozen {
             let address =
                 |word: &u64| if let Frame::Native(address) = Frame::unpack(*word) { address } else { 0 };
             let mut addresses = frames[..count].iter().map(address);
-            // The sampler's handler moves to a stack of its own, which may hide what it interrupted.
-            (is_whole || !addresses.clone().any(|address| agent.holds(address)) || is_ours())
-                && !addresses.by_ref().skip(1).any(&is_doomed)
+            let hides = |address| own.stub.contains(&address) || !is_whole && own.agent.holds(address);
+            (!addresses.clone().any(hides) || is_ours()) && !addresses.by_ref().skip(1).any(&is_doomed)
         };
         let began = Instant::now();
         while began.elapsed() < SEARCH_LIMIT {

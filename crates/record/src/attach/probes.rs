@@ -12,9 +12,8 @@ use wavetap_wire::attach::Order;
 use wavetap_wire::probes::Patched;
 
 use super::Refusal;
-use super::freeze::Frozen;
+use super::freeze::{Frozen, OwnCode};
 use super::image::Image;
-use super::library::entry_name;
 use super::placed::{Pages, Placed};
 use crate::probes::{Ledger, Request};
 use crate::remote::Remote;
@@ -22,7 +21,7 @@ use crate::remote::Remote;
 pub struct Probes<'a> {
     image: Image,
     ledger: &'a Ledger,
-    agent: Module,
+    own: OwnCode,
     /// The process's list of what has been given memory, now or at an earlier attach.
     list: Loader,
     /// By where they begin, and where their path is.
@@ -32,12 +31,12 @@ pub struct Probes<'a> {
 impl<'a> Probes<'a> {
     pub fn new(pid: u32, ledger: &'a Ledger, list: u64) -> Result<Probes<'a>, Refusal> {
         let mut image = Image::of(pid)?;
-        let (agent, _) = image.exports(entry_name()).next().ok_or(Refusal::Changed)?;
+        let own = OwnCode::of(&mut image).ok_or(Refusal::Changed)?;
         Ok(Probes {
             list: Loader { patched: list, ..image.loader },
             image,
             ledger,
-            agent,
+            own,
             known: HashSet::default(),
         })
     }
@@ -47,7 +46,7 @@ impl<'a> Probes<'a> {
         self.image.read_modules();
         let (modules, key) = (self.image.modules.clone(), |module: &Module| [module.start, module.path]);
         let known = std::mem::replace(&mut self.known, modules.iter().map(key).collect());
-        let new = modules.iter().filter(|module| !known.contains(&key(module)) && **module != self.agent);
+        let new = modules.iter().filter(|module| !known.contains(&key(module)) && **module != self.own.agent);
         let bases: Vec<_> = new.filter_map(|module| self.install(module, &ask)).collect();
         if !bases.is_empty() {
             self.explain(self.change(&bases), "could not be patched");
@@ -126,7 +125,7 @@ impl<'a> Probes<'a> {
         (undone && new.iter().all(|placed| pages.switch(placed, true)))
             .then_some(())
             .ok_or(Refusal::OtherCode)?;
-        let frozen = Frozen::seek(&self.image, self.agent, goes_on_at, is_doomed)?;
+        let frozen = Frozen::seek(&self.image, &self.own, goes_on_at, is_doomed)?;
         pages.are_unchanged().then_some(()).ok_or(Refusal::OtherCode)?;
         frozen.move_threads()?;
         Ok(pages.write()?)
