@@ -6,9 +6,9 @@ import sys
 from functools import cache
 
 import pytest
-from support import PROGRAMS, WORKLOADS
+from support import FIXTURES, PROGRAMS, WORKLOADS
 from support.probes import EVERY_FUNCTION, MODES, compiled, function_calls, probed, rewritten
-from support.wavetap import Recording, execute, wavetap
+from support.wavetap import EXECUTABLE, Recording, execute, wavetap
 
 BUILDS = [f"{compiler} -O{level}" for compiler in ["g++", "clang++"] for level in range(4)]
 OTHER_BUILDS = ["g++ -Os -no-pie -fno-pie -fcf-protection", "clang++ -Os -fno-plt"]
@@ -200,6 +200,13 @@ def test_the_samplers_own_calls_into_python_are_not_counted(record):
         record(*command, flags=[*flags, "--frequency", rate], verb="instrument") for rate in [0, 2000]
     )
     assert function_calls(sampled) == function_calls(quiet) and sampled.report["samples"]["count"] > 50
+
+
+def test_a_file_that_was_rewritten_in_the_first_format_records(tmp_path):
+    result = execute(FIXTURES / "rewritten-1", 9, env={"PATH": str(EXECUTABLE.parent)}, cwd=tmp_path)
+    recording = Recording(tmp_path / "wavetap-output", result)
+    assert function_calls(recording) == {"main": 1, "leaf": 9}
+    assert recording.report["coverage"]["functions"] == {"covered": 2, "all": 2}
 
 
 def test_gdb_stops_in_a_rewritten_program(tmp_path):

@@ -49,7 +49,7 @@ static void linger(int signal, siginfo_t *cause, void *context) {
 int main(int count, char **words) {
   if (count > 1) {
     sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = linger, .sa_flags = SA_SIGINFO}, NULL);
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 100}, {0, 100}}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
     for (puts("ready"), fflush(stdout);;)
       if (live_slow(count) != count + 1) abort();
   }
