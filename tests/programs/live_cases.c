@@ -40,17 +40,19 @@ static void *work(void *unused) {
 }
 
 static void linger(int signal, siginfo_t *cause, void *context) {
-  extern char etext;
-  static int has_lingered;
-  if (((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP] - (size_t)&etext < 4096 && !has_lingered++)
+  extern char __executable_start, etext;
+  static int turns_outside;
+  char *place = (char *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
+  if ((place < &__executable_start || place >= &etext) && !turns_outside++)
     for (struct timespec left = {0, 200000000}; nanosleep(&left, &left);) {}
 }
 
 int main(int count, char **words) {
   if (count > 1) {
+    puts("ready"), fflush(stdout);
     sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = linger, .sa_flags = SA_SIGINFO}, NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
-    for (puts("ready"), fflush(stdout);;)
+    for (;;)
       if (live_slow(count) != count + 1) abort();
   }
   pthread_t threads[3];
