@@ -53,7 +53,9 @@ def test_an_arrow_leads_from_each_launch_to_its_kernel(record, cuda):
         "select extract_arg(arg_set_id, 'debug.grid') from slice where name = 'scale'",
     )
     assert arrows == "cudaLaunchKernel>scale cuLaunchKernel>triton_add cudaLaunchKernel>tick"
-    assert set(tracks.split(",")) == {"GPU 0 stream 7", "GPU 0 stream 13", "ROCTx", "Unified memory"}
+    # Even so short a run has a CPU sample now and then.
+    tracks = set(tracks.split(",")) - {"cpu-clock"}
+    assert tracks == {"GPU 0 stream 7", "GPU 0 stream 13", "ROCTx", "Unified memory"}
     assert grid == "10 x 2 x 3"
 
 
