@@ -130,22 +130,6 @@ impl<'a> Module<'a> {
         tables.filter_map(|table| table.data(LE, self.bytes).ok())
     }
 
-    pub fn soname(&self) -> Option<&'a [u8]> {
-        self.dynamic_texts(elf::DT_SONAME).next()
-    }
-
-    /// The libraries that it links.
-    pub fn needed(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.dynamic_texts(elf::DT_NEEDED)
-    }
-
-    fn dynamic_texts(&self, tag: u32) -> impl Iterator<Item = &'a [u8]> {
-        self.dynamic.iter().filter(move |entry| entry.d_tag(LE) == u64::from(tag)).filter_map(|entry| {
-            let address = self.tag(elf::DT_STRTAB.into())?.checked_add(entry.d_val(LE))?;
-            self.at(address).split(|byte| *byte == 0).next()
-        })
-    }
-
     pub(crate) fn tag(&self, tag: u64) -> Option<u64> {
         self.dynamic.iter().find(|entry| entry.d_tag(LE) == tag).map(|entry| entry.d_val(LE))
     }

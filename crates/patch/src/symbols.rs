@@ -56,13 +56,6 @@ impl<'a> Module<'a> {
         symbols.dedup_by_key(|symbol| (symbol.address, symbol.name));
         symbols
     }
-
-    /// The names that it takes from other modules.
-    pub fn imports(&self) -> impl Iterator<Item = &'a [u8]> {
-        let table = self.sections.symbols(LE, self.bytes, elf::SHT_DYNSYM).unwrap_or_default();
-        let undefined = table.iter().filter(|symbol| symbol.is_undefined(LE));
-        undefined.filter_map(move |symbol| table.symbol_name(LE, symbol).ok())
-    }
 }
 
 fn add_functions<'a>(sections: &SectionTable<'a, Header>, bytes: &'a [u8], symbols: &mut Vec<Symbol<'a>>) {

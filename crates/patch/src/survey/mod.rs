@@ -138,11 +138,6 @@ impl<'a> Survey<'a> {
         symbols_in(self.symbols, address..address.saturating_add(1))
     }
 
-    /// The addresses of its code, a range for each part.
-    pub fn extent(&self, function: &Function) -> impl Iterator<Item = Range<u32>> {
-        function.parts.iter().map(|part| self.code.parts[*part].start..self.code.parts[*part].end)
-    }
-
     pub fn has_loop(&self, function: &Function) -> bool {
         let may_lead_back = |instruction: Instruction| {
             instruction.flow == Flow::JumpIndirect
