@@ -3,6 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 from support import PROGRAMS, ROOT
+from support.choices import build_library, build_program
+from support.probes import compiled
 from support.targets import Target, started
 from support.wavetap import Recorder, execute
 
@@ -14,9 +16,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def compile_c(output, *arguments):
-    result = execute("cc", "-O1", "-std=gnu17", "-pthread", "-o", output, *arguments)
-    assert result.returncode == 0, result.stderr
-    return output
+    return compiled(output, "cc", "-O1", "-std=gnu17", "-pthread", *arguments)
 
 
 def nvidia_headers(major):
@@ -166,3 +166,14 @@ def libraries(tmp_path_factory):
         )
         for name, pad in [("first", 16), ("other", 96)]
     ]
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("choice"))
+
+
+@pytest.fixture(scope="module")
+def app(library):
+    """Each of its functions meets one rule of selection."""
+    return build_program(library.parent, library)

@@ -10,31 +10,15 @@ from pathlib import Path
 import pytest
 from support import PROGRAMS
 from support.choices import MPIRUN, build_library, build_program, calls, line_of
-from support.probes import compiled
+from support.probes import compiled, rewrite
 from support.wavetap import EXECUTABLE, Recording, execute, flat, wavetap
 
 STEP, SCALE = "solver::step(int)", "int solver::scale<int>(int)"
 
 
 @pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return build_library(tmp_path_factory.mktemp("choice"))
-
-
-@pytest.fixture(scope="module")
-def app(library):
-    return build_program(library.parent, library)
-
-
-@pytest.fixture(scope="module")
 def copy(app):
     return rewrite(app, app.with_name("app.inst"), "--functions", "^(main|tiny)$")
-
-
-def rewrite(original, output, *flags, **options):
-    result = wavetap("instrument", *flags, "--rewrite", output, "--", original, **options)
-    assert result.returncode == 0, result.stderr
-    return output
 
 
 def simulate(program, *flags):

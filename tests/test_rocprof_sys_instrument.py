@@ -19,16 +19,6 @@ ALWAYS = {"main", "large"}
 LISTS = ["available", "instrumented", "excluded", "overlapping", "coverage"]
 
 
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return build_library(tmp_path_factory.mktemp("choice"))
-
-
-@pytest.fixture(scope="module")
-def app(library):
-    return build_program(library.parent, library)
-
-
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

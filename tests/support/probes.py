@@ -12,10 +12,14 @@ def compiled(output, compiler, *arguments):
     return output
 
 
-def rewritten(original, output, *flags):
-    result = wavetap("instrument", *EVERY_FUNCTION, *flags, "--rewrite", output, "--", original)
+def rewrite(original, output, *flags, **options):
+    result = wavetap("instrument", *flags, "--rewrite", output, "--", original, **options)
     assert result.returncode == 0, result.stderr
     return output
+
+
+def rewritten(original, output, *flags):
+    return rewrite(original, output, *EVERY_FUNCTION, *flags)
 
 
 def probed(record, mode, program, *arguments, flags=(), launcher=(), **options):
