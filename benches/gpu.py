@@ -113,32 +113,41 @@ def train(scratch: Path) -> None:
 
 
 def periodic(scratch: Path) -> None:
-    """mean milliseconds for a step of train.py over a whole period, when 1 s in every 20 is recorded"""
+    """the mean step of train.py over a whole period, when 1 s in every 20 is recorded"""
 
     def commands(copy: int) -> dict[str, list[object]]:
         every = [WAVETAP, "run", "-o", scratch / f"out{copy}", "--every", PERIOD, "--duration", 1, "--"]
+        tools = {"floor": under_floor(scratch, "p"), "wavetap": every, "floor-twin": [], "wavetap-twin": []}
         return {
             name: [*tool, sys.executable, WORKLOADS / "train.py", scratch / name]
-            for name, tool in {"bare": [], "wavetap": every}.items()
+            for name, tool in tools.items()
         }
 
-    with ExitStack() as cleanup:
+    # A process works throughout its period, or what it pays once in a window would count too much. Its bare
+    # twin works at the same time, so that the host's drift is the same for both.
+    ratios = defaultdict(list)
+    with ExitStack() as cleanup, ThreadPoolExecutor(2) as pool:
         started = start_trainers(cleanup, scratch, [commands(copy) for copy in range(COPIES)])
-        steps = {trainer: list[float]() for each in started.values() for trainer in each}
-        end, chance = time.monotonic() + PERIOD, random.Random(0)
-        while time.monotonic() < end:
-            for trainer in chance.sample(list(steps), len(steps)):
-                began = time.monotonic()
-                ask(trainer, 2)
-                steps[trainer].append((time.monotonic() - began) / 2 * 1e3)
+        time.sleep(PERIOD)  # Until its first window, CUPTI costs less.
+        for copy in range(COPIES):
+            for name in ["wavetap", "floor"]:
+                pair = [started[name][copy], started[f"{name}-twin"][copy]]
+                own_ms, bare_ms = pool.map(mean_step_of_a_period, pair)
+                ratios[name].append(own_ms / bare_ms)
 
-    means = {name: [statistics.mean(steps[trainer]) for trainer in each] for name, each in started.items()}
-    for name, times in means.items():
-        print(f"  {name:<8} {spread(times)} ms")
+    for name, values in ratios.items():
+        print(f"  {name:<8} {spread(values, 3)} x bare")
     kernels = [kernel_count(scratch / f"out{copy}") for copy in range(COPIES)]
-    ratio = statistics.mean(means["wavetap"]) / statistics.mean(means["bare"])
     print(f"  {spread(kernels, 0)} kernels recorded")
-    verdict(f"1.03 times bare, at {ratio:.3f} x", ratio <= 1.03 and min(kernels) > 0)
+    verdict("1.03 times bare", statistics.median(ratios["wavetap"]) <= 1.03 and min(kernels) > 0)
+
+
+def mean_step_of_a_period(trainer: socket.socket) -> float:
+    began, steps = time.monotonic(), 0
+    while time.monotonic() < began + PERIOD:
+        ask(trainer, STEPS)
+        steps += STEPS
+    return (time.monotonic() - began) / steps * 1e3
 
 
 def kernel_count(recording: Path) -> float:

@@ -47,6 +47,7 @@ def test_cupti_is_only_switched_off_where_a_graph_could_break(start, cuda, case,
     target = start(cuda, "serve", case)
     for recording in [target.attach(), target.attach()]:
         assert cause in recording.said and recording.lost == 0 < recording.report["kernels"]["count"]
+        assert "wrong launches" not in recording.said
     assert target.last_words() == "0 0"
 
 
@@ -61,6 +62,18 @@ def test_a_graph_that_rests_at_one_detach_rules_out_finalising_at_the_next(start
     target.proceed()
     target.expect("ready")
     assert "traced earlier" in target.attach().said and target.last_words() == "0 0"
+
+
+def test_a_detach_during_a_long_call_is_owned_up_to_and_mended_by_the_next(start, cuda):
+    target = start(cuda, "serve", "long wait")
+    with target.attached("--duration", "0.5") as wavetap:
+        wait_until(lambda: "wavetap-flush\n" in target.own_threads())
+        time.sleep(0.1)
+        target.proceed()
+        assert "no CUDA call came in time" in wavetap.finish().said
+    target.expect("ready")
+    second, third = target.attach(), target.attach()
+    assert "wrong launches" in second.said and "wrong launches" not in third.said and has_whole_steps(third)
 
 
 def test_an_idle_program_is_left_after_a_time_limit(start, cuda):

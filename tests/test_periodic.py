@@ -47,6 +47,9 @@ def check_two_windows(recording):
     assert kernels[1] > 5 and kernels[2] == 0
     assert {loss["cause"] for loss in recording.report["lost"]["by_cause"]} <= {"context_switches"}
     assert windows("select start from regions where name = 'step'")[1] == approx(kernels[1], abs=2)
+    assert (
+        recording.one("select count(*) - count(distinct stack_id) from kernels where name like 'tick%'") == 0
+    )
     assert windows("select timestamp from rocpd_sample")[1] > 0
     assert recording.one("select max(end - start) from regions") < LENGTH * 1e9
     assert "cuLaunchKernel" not in recording.calls("api")

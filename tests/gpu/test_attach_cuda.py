@@ -52,6 +52,8 @@ def test_cupti_is_only_switched_off_when_two_threads_launch_graphs(start, cases)
     for _ in range(10):
         recording = target.attach("-f", "none", seconds=0.2)
         assert "several threads" in recording.said and recording.report["graphs"]
+        assert recording.lost == 0 and "wrong launches" not in recording.said, recording.said
+        assert recording.report["graphs"][0]["launches"] > 10
         threads.add(target.status("Threads"))
     assert len(threads) == 1 and target.last_words() == "sound"
 

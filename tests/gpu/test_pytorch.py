@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -86,12 +87,20 @@ def test_torchrun(record):
     assert {row["rank"]: row["kernels"] for row in processes if row["kernels"]} == {0: 101, 1: 201}
 
 
-def test_an_all_reduce_finishes(record):
-    if execute("nvidia-smi", "-L").stdout.count("GPU ") < 2:
-        pytest.skip("needs two GPUs")
+def test_the_rank_that_is_late_for_nccl_is_named(record):
     recording = record(*TWO_RANKS, CASES[1], "all_reduce")
     reductions = sum(calls for name, calls in recording.calls("kernels").items() if "AllReduce" in name)
-    assert reductions == 20 and recording.lost == 0
+    assert reductions == 80 and recording.lost == 0
+    ranks = recording.report["ranks"]
+    assert (ranks["collectives"], ranks["unmatched"], ranks["straggler"]["rank"]) == (40, 0, 1)
+    assert ranks["waited_ns"] == pytest.approx(40 * 0.05e9, rel=0.15)
+    assert "input" in [activity["name"] for activity in ranks["straggler"]["activities"]]
+
+
+def test_counters_leave_nccl_alone(record):
+    recording = record(*TWO_RANKS, CASES[1], "all_reduce", flags=["--counters"])
+    assert re.search(r"AllReduce\S* was not measured", recording.said), recording.said
+    assert sum(calls for name, calls in recording.calls("kernels").items() if "AllReduce" in name) == 80
 
 
 def test_ctrl_c_gives_a_whole_recording(record):

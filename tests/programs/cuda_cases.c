@@ -214,6 +214,10 @@ CASE(serve) {
   gpu_init();
   gpu_begin_capture(), gpu_launch("node", 1, 7, 1000), gpu_end_capture();
   if (IS("after another profiler")) cuptiActivityRegisterCallbacks(lend, take);
+  if (IS("long wait")) {
+    UNTIL_TOLD launches(1), usleep(1000);
+    gpu_launch("slow", 1, 7, 3000000000), gpu_synchronize();
+  }
   if (IS("graph that rests")) {
     UNTIL_TOLD gpu_launch_graph(), usleep(1000);
     UNTIL_TOLD launches(1), usleep(1000);

@@ -101,8 +101,14 @@ static void add_record(const void *record, size_t size, uint64_t finished_at) {
     add_record(&record, sizeof record, start + (duration));                   \
   } while (0)
 
-typedef struct { int domain, id, result; uint32_t correlation; uint64_t scratch; } Call;
+typedef struct { int domain, id, result; uint32_t correlation; uint64_t scratch; int was_seen, finalized; } Call;
 static __thread const char *launched;
+
+// Once CUPTI has missed the exit of a call, that thread's calls all have its id until CUPTI is finalised.
+static __thread struct { uint32_t correlation; int finalized; } stuck;
+static uint32_t next_correlation(void) {
+  return stuck.correlation && stuck.finalized == finalized ? stuck.correlation : ++last_correlation;
+}
 
 static void announce(Call *call, CUpti_ApiCallbackSite site) {
   CUpti_CallbackData data = {.callbackSite = site, .functionName = names[call->domain][call->id],
@@ -110,7 +116,10 @@ static void announce(Call *call, CUpti_ApiCallbackSite site) {
                              .correlationId = call->correlation, .symbolName = launched, .context = STANDIN_CONTEXT};
   in_exit_callback = site == CUPTI_API_EXIT;
   CUpti_CallbackFunc callback = subscriber;
-  if (callback && callback_on[call->domain][call->id]) callback(NULL, call->domain, call->id, &data);
+  int is_on = callback && callback_on[call->domain][call->id];
+  if (site == CUPTI_API_ENTER) call->was_seen = is_on, call->finalized = finalized;
+  else if (call->was_seen && !is_on) stuck.correlation = call->correlation, stuck.finalized = call->finalized;
+  if (is_on && call->was_seen) callback(NULL, call->domain, call->id, &data);
   in_exit_callback = 0;
 }
 
@@ -118,7 +127,7 @@ static void announce(Call *call, CUpti_ApiCallbackSite site) {
 #define CALL(call, domain_, id_, correlation_)                                                    \
   for (Call call = {domain_, id_, 0, correlation_}, *once = (announce(&call, CUPTI_API_ENTER), &call); once; \
        announce(&call, CUPTI_API_EXIT), once = NULL)
-#define RUNTIME_CALL(name) CALL(call, RUNTIME, RUNTIME_ID(name), ++last_correlation)
+#define RUNTIME_CALL(name) CALL(call, RUNTIME, RUNTIME_ID(name), next_correlation())
 
 static void run_kernel(struct Node node, unsigned stream, uint32_t correlation, int place_in_graph) {
   Kernel kernel = {.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = node.name, .streamId = stream,
@@ -188,7 +197,7 @@ void gpu_launch(const char *name, unsigned blocks, unsigned stream, uint64_t dur
 
 void gpu_launch_by_driver(const char *name) {
   launched = name;
-  CALL(call, DRIVER, DRIVER_ID(cuLaunchKernel), ++last_correlation)
+  CALL(call, DRIVER, DRIVER_ID(cuLaunchKernel), next_correlation())
   run_kernel((struct Node){name, 1, 1000}, 7, call.correlation, -1);
 }
 
@@ -246,7 +255,7 @@ void gpu_memset(uint64_t bytes) {
 }
 
 void gpu_allocate(int kind, uint64_t bytes, int release) {
-  CALL(call, RUNTIME, release ? RUNTIME_ID(cudaFree_v3020) : RUNTIME_ID(cudaMalloc_v3020), ++last_correlation) {
+  CALL(call, RUNTIME, release ? RUNTIME_ID(cudaFree_v3020) : RUNTIME_ID(cudaMalloc_v3020), next_correlation()) {
     Memory memory = {.kind = CUPTI_ACTIVITY_KIND_MEMORY2, .memoryKind = kind, .bytes = bytes, .address = 0x1000,
                      .memoryOperationType = release ? CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE
                                                     : CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION,
@@ -267,13 +276,13 @@ void gpu_exit_with_lock_held(void) {
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
-  CALL(call, DRIVER, DRIVER_ID(cuCtxGetCurrent), ++last_correlation) *context = NULL;
+  CALL(call, DRIVER, DRIVER_ID(cuCtxGetCurrent), next_correlation()) *context = NULL;
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSynchronize(void) {
   int was_in_exit_callback = in_exit_callback;
-  CALL(call, DRIVER, DRIVER_ID(cuCtxSynchronize), ++last_correlation) wait_for_gpu();
+  CALL(call, DRIVER, DRIVER_ID(cuCtxSynchronize), next_correlation()) wait_for_gpu();
   return in_exit_callback = was_in_exit_callback, CUDA_SUCCESS;
 }
 

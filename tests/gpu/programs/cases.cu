@@ -249,6 +249,30 @@ static void timed_replays() {
   }
 }
 
+__global__ void answer(long nanoseconds) {
+  auto now = [] {
+    long time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+  };
+  for (long start = now(); blockIdx.x == 0 && now() - start < nanoseconds;) {}
+}
+
+// Until a line comes, answers request N with 1 ms in a kernel of N blocks, and then pauses. At the end it crashes.
+static void answer_requests(int pause_us) {
+  nvtxRangePushA("serving");
+  int number = 0;
+  for (pollfd input{0, POLLIN}; !poll(&input, 1, 0); usleep(pause_us)) {
+    nvtxRangePushA(("request " + std::to_string(++number)).c_str());
+    answer<<<number, 1>>>(1'000'000);
+    CHECK(cudaDeviceSynchronize());
+    nvtxRangePop();
+    if (number == 1) puts("ready"), fflush(stdout);
+  }
+  printf("%d\n", number), fflush(stdout);
+  raise(SIGSEGV);
+}
+
 int main(int, char **argv) {
   std::string name = argv[1];
   if (name == "every-kind") every_kind();
@@ -257,6 +281,7 @@ int main(int, char **argv) {
   if (name == "leave") launch_and_leave(argv[2]);
   if (name == "meet") streams_that_wait_for_each_other();
   if (name == "serve") serve(argv[2] == std::string("graphs"));
+  if (name == "requests") answer_requests(argv[2] ? atoi(argv[2]) : 3000);
   if (name == "timed") timed_replays();
   if (name == "paced") launch_and_wait(atoi(argv[2]));
 }

@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import sys
+import time
 
 import torch
 
@@ -135,12 +136,20 @@ def rank():
 
 
 def all_reduce():
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    """Rank 1 comes 50 ms late to each of 40."""
+    own = int(os.environ["RANK"])
+    if torch.cuda.device_count() == 1:
+        # NCCL refuses two ranks of one host on one GPU.
+        os.environ.update(NCCL_HOSTID=f"host{own}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+    device = torch.device("cuda", own % torch.cuda.device_count())
     torch.distributed.init_process_group("nccl", device_id=device)
-    values = torch.ones(1 << 20, device=device)
-    for _ in range(10):
+    values = torch.ones(1024, device=device)
+    for _ in range(40):
+        with torch.cuda.nvtx.range("input"):
+            time.sleep(0.05 * own)
         torch.distributed.all_reduce(values)
-    assert values[0].item() == 2**10
+        torch.cuda.synchronize(device)
+    assert values.mul_(2)[0].item() == 2**41
     torch.distributed.destroy_process_group()
 
 

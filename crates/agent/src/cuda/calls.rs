@@ -2,7 +2,7 @@
 
 use std::ptr::null;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use wavetap_wire::record::{Api, CallClass, EXPECTS_WORK, Head, Kind, MAY_GIVE_WORK};
 use wavetap_wire::{Kinds, calls};
@@ -16,14 +16,12 @@ use crate::writer::Text;
 use crate::{link, stacks};
 
 /// CUPTI 13.5 has under 1,000 ids in either domain.
-const MAX_CALLBACK_ID: u32 = 1536;
+pub const MAX_CALLBACK_ID: u32 = 1536;
 
 /// While a stream is being captured, a launch may become a graph's node rather than run.
 static OPEN_CAPTURES: AtomicU32 = AtomicU32::new(0);
-/// Their callbacks are on for as long as we hold CUPTI, so they have a switch of their own.
-static STORES_GRAPH_CALLS: AtomicBool = AtomicBool::new(false);
-/// How often tracing has been switched on. A call that is under way as it goes off is never seen to end.
-static STARTS: AtomicUsize = AtomicUsize::new(0);
+/// Callbacks outlast a window, so storing has a switch of its own.
+static STORES_CALLS: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -93,6 +91,10 @@ impl CallTable {
         self.function(domain, id).is_some_and(|function| function.uses_graph)
     }
 
+    pub fn is_watched(&self, domain: u32, id: u32) -> bool {
+        self.function(domain, id).is_some_and(Function::is_watched)
+    }
+
     pub fn runs_kernels(&self, domain: u32, id: u32) -> bool {
         self.function(domain, id).is_some_and(|function| function.role == Role::RunsKernel)
     }
@@ -142,12 +144,8 @@ fn describe(name: &'static str, kinds: Kinds) -> Function {
     Function { name: Text::new(name.as_bytes()), class, role, traced: kinds.has(wanted_by), uses_graph }
 }
 
-pub fn store_graph_calls(on: bool) {
-    STORES_GRAPH_CALLS.store(on, Relaxed);
-}
-
-pub fn forget_open_calls() {
-    STARTS.fetch_add(1, Relaxed);
+pub fn set_storing(on: bool) {
+    STORES_CALLS.store(on, Relaxed);
 }
 
 pub fn is_capturing() -> bool {
@@ -173,9 +171,9 @@ pub fn on_call(table: &CallTable, domain: u32, id: u32, call: &CallData) -> bool
 
     if call.site == CALL_ENTER {
         *state = 0;
-        let traced = function.traced && (!function.uses_graph || STORES_GRAPH_CALLS.load(Relaxed));
+        let traced = function.traced && STORES_CALLS.load(Relaxed);
         thread::with(1, |Thread { open_call, writer, stacks, .. }| {
-            let connection = link::state().wrapping_add(STARTS.load(Relaxed));
+            let connection = link::state();
             if open_call.connection != connection {
                 open_call.correlation = 0;
             }

@@ -23,6 +23,7 @@ mod offer;
 mod over_time;
 mod pc_sampling;
 mod replays;
+mod switches;
 mod thread_trace;
 mod tracer;
 

@@ -18,6 +18,7 @@ use super::calls::{self, CallTable};
 use super::inside_layouts::{CONTEXT_DESTROYED, MODULE_PROFILED, MODULE_UNLOADED};
 use super::layouts::{self, ResourceData, StateData, UnifiedMemoryConfig, domain, kind, unified};
 use super::library::{self, Cupti};
+use super::switches::{self, Closing};
 use super::{buffers, code_files, flusher, graphs, handover, measuring, modules};
 use crate::flusher::{CUDA, is_near_window};
 use crate::kept::Kept;
@@ -45,6 +46,8 @@ pub struct Tracer {
     is_subscribed: AtomicBool,
     /// We are the last client that CUPTI had, and it has not been finalised since.
     is_ours: AtomicBool,
+    /// And has not been finalised since. See [`switches`].
+    was_left_in_call: AtomicBool,
     /// Found at the start, since the thread that later waits for us may hold the loader's lock.
     harmless_call: Option<unsafe extern "C" fn(*mut usize) -> u32>,
     paging_configured: AtomicBool,
@@ -90,6 +93,13 @@ pub fn start(session: &'static Session<'static>, chosen: Option<PathBuf>) -> Res
         && earlier_threads.is_some_and(|earlier| !has_started_thread(&earlier))
     {
         graphs::assume_stale();
+    }
+    if tracer.was_left_in_call.load(Relaxed) {
+        tell(
+            Notice::GpuWarning,
+            "GPU work may be missing or tied to the wrong launches, since an earlier attach ended during a long \
+             CUDA call. Attach again: a detach that finalises CUPTI mends that.",
+        );
     }
     flusher::start(tracer, session)?;
     tell(Notice::GpuTracing, &format!("CUPTI API {} ({})", tracer.cupti.api_version(), tracer.cupti.path()));
@@ -152,6 +162,7 @@ impl Tracer {
             subscriber,
             is_subscribed,
             is_ours: AtomicBool::new(false),
+            was_left_in_call: AtomicBool::new(false),
             harmless_call,
             paging_configured,
             tracing,
@@ -162,7 +173,8 @@ impl Tracer {
     fn prepare(&self, session: &Session) -> Result<(), String> {
         buffers::forget_lent();
         calls::forget_captures();
-        calls::store_graph_calls(false);
+        calls::set_storing(false);
+        switches::start_afresh();
         // The devices of a program that is running have been announced already.
         let enable = if session.is_attached() { self.cupti.enable_and_dump } else { self.cupti.enable };
         self.promise_zeroed_buffers(true);
@@ -204,9 +216,12 @@ impl Tracer {
     }
 
     fn set_traced_calls(&self, on: bool) {
-        on.then(calls::forget_open_calls);
-        let calls = self.calls.current().into_iter().flat_map(CallTable::traced_calls);
-        calls.for_each(|(domain, id)| self.set_callback(domain, id, on));
+        if on {
+            let calls = self.calls.current().into_iter().flat_map(CallTable::traced_calls);
+            switches::open(|| calls.for_each(|(domain, id)| self.set_callback(domain, id, true)));
+        } else {
+            switches::close(Closing::Unwatched);
+        }
     }
 
     /// Calls are traced only while their work is, so that a launch with no record is a true loss.
@@ -219,7 +234,7 @@ impl Tracer {
             graphs::note_switch_off();
         }
         let set_calls = || {
-            calls::store_graph_calls(on);
+            calls::set_storing(on);
             self.set_traced_calls(on);
         };
         // A detach needs one more call, to finalise in.
@@ -314,8 +329,11 @@ impl Tracer {
 
     fn unsubscribe(&self) {
         self.is_subscribed.store(false, Relaxed);
-        // SAFETY: the subscriber is ours, and is not used again.
-        unsafe { (self.cupti.unsubscribe)(self.subscriber.load(Relaxed)) };
+        let is_clean = switches::leave(|| {
+            // SAFETY: the subscriber is ours, and is not used again.
+            unsafe { (self.cupti.unsubscribe)(self.subscriber.load(Relaxed)) };
+        });
+        self.was_left_in_call.fetch_or(!is_clean, Relaxed);
         if graphs::are_used() {
             graphs::assume_stale();
         }
@@ -365,6 +383,7 @@ impl Tracer {
         let (id, harmless_call) =
             (self.calls.current()?.driver_id(HARMLESS_CALL.to_bytes())?, self.harmless_call?);
         self.finalize_in.store(id, Relaxed);
+        switches::hold();
         self.set_callback(domain::DRIVER, id, true);
         // SAFETY: it only stores a handle.
         unsafe { harmless_call(&mut 0) };
@@ -375,14 +394,21 @@ impl Tracer {
     /// # Safety
     /// Only in the exit callback of a CUDA call, after `wind_up`.
     unsafe fn finalize(&self) {
+        switches::hold();
         // SAFETY: the caller's promise.
         unsafe { (self.cupti.finalize)() };
+        self.was_left_in_call.store(false, Relaxed);
         self.is_ours.store(false, Relaxed);
         self.is_subscribed.store(false, Relaxed);
         graphs::start_afresh();
     }
 
     fn on_call(&self, domain: u32, id: u32, call: &layouts::CallData) {
+        let is_watched = self.calls.current().is_some_and(|table| table.is_watched(domain, id));
+        switches::follow(domain, id, call.site, is_watched, |on| {
+            let _errno = KeepErrno::new();
+            self.set_callback(domain, id, on);
+        });
         let finalize_in = self.finalize_in.load(Relaxed);
         if domain != domain::DRIVER || finalize_in != id {
             let is_programs = !matches!(thread::holder(), Holder::Muted);

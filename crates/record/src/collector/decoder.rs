@@ -107,7 +107,7 @@ impl Decoder {
         }
     }
 
-    /// CUPTI does not report the end of a call that is under way as its callback is switched off.
+    /// So that a call that outlasts its window does not count the time between windows.
     pub fn end_cuda_calls(&mut self, end: Timestamp, sink: &mut Sink) {
         let is_cuda = |open: &OpenCall| matches!(open.call.api, Api::CudaRuntime | Api::CudaDriver);
         for thread in &mut self.threads {

@@ -1,34 +1,33 @@
 //! This process's tie to the collector: the session's settings and the shared segment.
 
+mod identity;
+mod socket;
+mod stderr;
+
 use std::ffi::{CStr, CString};
-use std::io::IoSlice;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags};
-use rustix::io::{Errno, Result, retry_on_intr};
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::io::{Errno, Result};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{
-    AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
-    SocketType,
-};
 use rustix::process::{Pid, Resource, getppid, getrlimit};
 use wavetap_wire::attach::{Control, MEMORY_NAME, Outcome};
 use wavetap_wire::ranks::{self, Placement};
-use wavetap_wire::{
-    CHUNK_BYTES, Header, Kinds, RECORDED_VARIABLES, SESSION_VARIABLE, Segment, Session, VERSION,
-};
+use wavetap_wire::{CHUNK_BYTES, Header, Kinds, SESSION_VARIABLE, Segment, Session};
 
+pub use self::identity::describe_again;
+use self::identity::{CONNECTED_EARLY, describe_process, write_identity};
+use self::socket::greet;
+pub use self::socket::{dial, dial_path};
+pub use self::stderr::say;
 use crate::kept::Kept;
 use crate::os::{self, KeepErrno, own_pid};
-use crate::{attach, environment, sampling, stacks, standalone};
+use crate::{attach, environment, sampling, standalone};
 
 /// The longest that the program is ever held up by a collector that does not answer.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(2);
@@ -50,12 +49,9 @@ pub static STATE: ForkLocal = ForkLocal(AtomicUsize::new(UNCONNECTED));
 static SEGMENT_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// In a child that has not connected yet, this is still its parent's.
 static LATEST_HEADER: AtomicPtr<Header> = AtomicPtr::new(null_mut());
-static FIRST_STDERR: OnceLock<Option<(u64, u64)>> = OnceLock::new();
 /// Whether the whole process is paused, which its forked children inherit.
 pub static PAUSED: AtomicBool = AtomicBool::new(false);
 static STARTED_BY_COLLECTOR: AtomicBool = AtomicBool::new(false);
-/// A forked child connects at once to be sampled, but may set its rank before its first other event.
-static CONNECTED_EARLY: AtomicBool = AtomicBool::new(false);
 
 static ATTACHED: Kept<CString, Session<'static>> = Kept::new();
 /// The state of the latest attach.
@@ -108,7 +104,7 @@ pub fn session_text() -> Option<&'static str> {
 /// Runs once, as the library is loaded.
 pub fn start() {
     let Some(session) = session() else { return };
-    FIRST_STDERR.get_or_init(stderr_identity);
+    stderr::remember();
     STARTED_BY_COLLECTOR.store(Pid::as_raw(getppid()) as u32 == session.collector_pid, Relaxed);
     watch_forks();
     segment();
@@ -243,26 +239,6 @@ pub fn check_collector() -> bool {
     !refused
 }
 
-// SAFETY: if the program has closed it, calls on it fail and do nothing else.
-const STDERR: BorrowedFd = unsafe { BorrowedFd::borrow_raw(2) };
-
-fn stderr_identity() -> Option<(u64, u64)> {
-    os::identity(STDERR)
-}
-
-/// Not if descriptor 2 has become one of the program's own files, or a write would block or raise SIGPIPE.
-pub fn say(message: &[u8]) {
-    let mut watched = [PollFd::from_borrowed_fd(STDERR, PollFlags::OUT)];
-    let polled = rustix::event::poll(&mut watched, Some(&Default::default()));
-    let [watched] = watched;
-    if polled.is_ok()
-        && watched.revents() == PollFlags::OUT
-        && *FIRST_STDERR.get_or_init(stderr_identity) == stderr_identity()
-    {
-        let _ = rustix::io::write(STDERR, message);
-    }
-}
-
 /// Whether the collector started this process and is no longer its parent.
 pub fn orphaned() -> bool {
     STARTED_BY_COLLECTOR.load(Relaxed)
@@ -302,32 +278,6 @@ fn connect(session: &Session) -> usize {
     }
 }
 
-pub fn dial(session: &Session) -> Result<OwnedFd> {
-    dial_path(session.socket)
-}
-
-pub fn dial_path(path: &str) -> Result<OwnedFd> {
-    let socket =
-        rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-    set_socket_timeout(&socket, Timeout::Send, Some(WAIT_LIMIT))?;
-    let address = SocketAddrUnix::new(path)?;
-    retry_on_intr(|| rustix::net::connect(&socket, &address))?;
-    Ok(socket)
-}
-
-fn greet(socket: &OwnedFd, memory: Option<&OwnedFd>) -> Result<usize> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    let files = memory.map(|file| [file.as_fd()]);
-    if let Some(files) = &files {
-        control.push(SendAncillaryMessage::ScmRights(files));
-    }
-    let version = VERSION.to_le_bytes();
-    retry_on_intr(|| {
-        rustix::net::sendmsg(socket, &[IoSlice::new(&version)], &mut control, SendFlags::NOSIGNAL)
-    })
-}
-
 /// With `old`, in that one's place and of its size.
 fn map_segment(old: Option<Segment>) -> Result<(OwnedFd, Segment<'static>)> {
     // Growing a file past this limit would end the program with SIGXFSZ.
@@ -354,50 +304,6 @@ fn map_segment(old: Option<Segment>) -> Result<(OwnedFd, Segment<'static>)> {
     };
     SEGMENT_BYTES.store(bytes, Relaxed);
     Ok((file, segment))
-}
-
-/// The process may be gone before the collector could look it up, so it describes itself.
-fn describe_process(session: &Session, header: &Header) {
-    header.start_stamp.store(session.clock.now().0, Relaxed);
-    header.starts_paused.store(PAUSED.load(Relaxed).into(), Relaxed);
-    header.own_pid.store(own_pid(), Relaxed);
-    header.parent_pid.store(Pid::as_raw(getppid()) as u32, Relaxed);
-
-    stacks::describe_loader(header);
-    sampling::copy_troubles(header);
-}
-
-pub fn describe_again() {
-    if let (true, Some(session), Some(segment)) =
-        (CONNECTED_EARLY.swap(false, Relaxed), session(), segment_at(state()))
-    {
-        write_identity(session, segment.header);
-        segment.header.descriptions.fetch_add(1, Release);
-    }
-}
-
-fn write_identity(session: &Session, header: &Header) {
-    header.variable_count.store(0, Relaxed);
-    let mut room = header.identity.iter();
-    let mut append = |parts: &[&[u8]]| {
-        let bytes = parts.iter().copied().flatten();
-        bytes.zip(&mut room).for_each(|(&byte, place)| place.store(byte, Relaxed));
-    };
-    let asked = session.variables.split_terminator(',').map(str::as_bytes);
-    for name in RECORDED_VARIABLES.into_iter().map(CStr::to_bytes).chain(asked) {
-        if let Some(entry) = environment::entry(name) {
-            append(&[entry, b"\0"]);
-            header.variable_count.fetch_add(1, Relaxed);
-        }
-    }
-    if let Ok(file) = rustix::fs::open(c"/proc/self/cmdline", OFlags::CLOEXEC, Mode::empty()) {
-        let mut part = [0; 512];
-        for _ in 0..header.identity.len() / part.len() {
-            let Ok(count @ 1..) = rustix::io::read(&file, &mut part) else { break };
-            append(&[part.get(..count).unwrap_or_default()]);
-        }
-    }
-    header.identity_len.store((header.identity.len() - room.len()) as u32, Relaxed);
 }
 
 /// False once this process has learnt that the recording is over.
