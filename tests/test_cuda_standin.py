@@ -240,3 +240,8 @@ def test_without_cupti_the_markers_remain_and_the_cause_is_named(record, cuda, v
 def test_a_planted_fault_is_found(record, cuda, fault):
     kinds = [finding["kind"] for finding in record(cuda, "fault", fault).report["findings"]]
     assert kinds == [] if fault == "none" else fault in kinds
+
+
+def test_idle_time_is_traced_to_its_code_and_its_range(record, cuda):
+    causes = {row["kind"]: row["cause"] for row in record(cuda, "fault", "idle_gpu").report["findings"]}
+    assert "waited in usleep" in causes["idle_gpu"] and 'gaps are in "load_batch"' in causes["idle_gpu"]

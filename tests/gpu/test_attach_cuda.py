@@ -28,6 +28,7 @@ def test_graphs_in_flight_and_graphs_at_rest_survive_20_detaches(start, cases):
     for turn in range(20):
         kinds = ["kernel,copy", "kernel", "copy"][turn % 3]
         recording = target.attach("-f", "none", "--trace", kinds, seconds=0.2)
+        assert all(device["name"].startswith("NVIDIA") for device in recording.report["devices"])
         assert "not finalised" not in recording.said and (kinds == "copy" or recording.report["graphs"])
     assert not target.own_threads() and target.last_words() == "sound"
 
@@ -53,7 +54,8 @@ def test_cupti_is_only_switched_off_when_two_threads_launch_graphs(start, cases)
         recording = target.attach("-f", "none", seconds=0.2)
         assert "several threads" in recording.said and recording.report["graphs"]
         assert recording.lost == 0 and "wrong launches" not in recording.said, recording.said
-        assert recording.report["graphs"][0]["launches"] > 10
+        assert max(graph["launches"] for graph in recording.report["graphs"]) > 10
+        assert len(recording.report["devices"]) == 1
         threads.add(target.status("Threads"))
     assert len(threads) == 1 and target.last_words() == "sound"
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import sys
 from contextlib import closing
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.wavetap import Recording, execute, wavetap
 
-# With what its cause must name.
+# With a pattern for its cause.
 FAULTS = {
     "hot_kernel": "step",
     "idle_gpu": "load_batch",
@@ -18,7 +19,7 @@ FAULTS = {
     "pageable_copies": "step",
     "copy_bound": "step",
     "spills": "step",
-    "needless_sync": 'cudaStreamSynchronize in "check_loss"',
+    "needless_sync": 'cudaStreamSynchronize .*in "check_loss"',
     "allocation_in_loop": "workspace",
     "exposed_communication": "ncclDevKernel_AllReduce",
     "slow_steps": "checkpoint",
@@ -32,7 +33,7 @@ def causes(recording):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_found_and_its_twin_is_clean(record, faults, fault):
     planted, repaired = (causes(record(faults, fault, twin)) for twin in ["planted", "repaired"])
-    assert FAULTS[fault] in planted.get(fault, ""), planted
+    assert re.search(FAULTS[fault], planted.get(fault, "")), planted
     assert repaired == {}
 
 
@@ -95,6 +96,8 @@ def test_an_export_of_nsight_systems(faults, nsys, tmp_path, fault, twin):
         and recording.report["allocations"]["count"] > 0
     )
     assert (
-        FAULTS[fault] in causes(recording)[fault] if fault in FAULTS else "idle_gpu" not in causes(recording)
+        re.search(FAULTS[fault], causes(recording)[fault])
+        if fault in FAULTS
+        else "idle_gpu" not in causes(recording)
     )
     assert "nsys export" in wavetap("analyze", tmp_path / "run.nsys-rep").stderr

@@ -78,6 +78,7 @@ def test_tracing_goes_off_during_a_call_and_the_next_window_is_right(start, case
         time.sleep(2 * STRIDE + 1)
         running.proceed()
         recording = running.finish()
+    assert [device["name"][:6] for device in recording.report["devices"]] == ["NVIDIA"]
     kernels = recording.kernels_and_launches()
     launches = [launched for *_, launched in kernels]
     assert len(set(launches)) == len(launches) and min(windows_of(recording, launches)) > 250

@@ -170,7 +170,10 @@ CASE(graph_and_own_profiler) {
 CASE(fault) {
   gpu_init();
   if (IS("launch_bound")) REPEAT(2000) launches(1), usleep(20);
-  if (IS("idle_gpu")) REPEAT(20) gpu_launch("step", 1, 7, 1000000), usleep(10000);
+  if (IS("idle_gpu")) REPEAT(20) {
+    gpu_launch("step", 1, 7, 1000000);
+    IN_RANGE("load_batch") usleep(10000);
+  }
   if (IS("hot_kernel")) REPEAT(20) gpu_launch("slow", 1, 7, 20000000), launches(1);
   if (IS("pageable_copies")) REPEAT(5) gpu_copy(COPY(HTOD), MEMORY(PAGEABLE), MEMORY(DEVICE), 64 << 20, 20000000);
   if (IS("none")) {

@@ -29,7 +29,7 @@ pub struct OpenCall {
     /// Zero if there is none.
     pub correlation: u64,
     pub trivial: bool,
-    /// Stands for the link and the stretch of tracing that it holds for, since a call is never seen to end after those.
+    /// The link that it holds for, since a call is never seen to end after a detach.
     pub connection: usize,
 }
 

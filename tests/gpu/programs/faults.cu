@@ -31,7 +31,7 @@ __device__ void spin(long microseconds) {
 
 template <int Number> __global__ void layer(long microseconds) { spin(microseconds); }
 
-// One card cannot run a real collective, so this only has the name of one.
+// A collective in name alone, since this program has one rank.
 __global__ void ncclDevKernel_AllReduce(long microseconds) { spin(microseconds); }
 
 // With 32 registers, 64 running sums do not fit.

@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::calls::MAX_CALLBACK_ID;
 use super::gate::wait_until;
 use super::layouts::{CALL_ENTER, domain};
+use crate::flusher::CUDA;
 
 const WAIT_FOR_CALLS: Duration = Duration::from_millis(200);
 
@@ -49,19 +50,31 @@ pub fn close(which: Closing) {
     CLOSING.store(which as u8, SeqCst);
 }
 
-/// Runs `unsubscribe` between calls. False if one outlasted the wait.
-pub fn leave(unsubscribe: impl FnOnce()) -> bool {
+/// Switches `functions` off, and then unsubscribes between calls. False if one outlasted the wait.
+pub fn leave(
+    functions: impl Iterator<Item = (u32, u32)>,
+    set: impl Fn(u32, u32, bool),
+    unsubscribe: impl FnOnce(),
+) -> bool {
     let is_quiet = || UNDER_WAY.as_flattened().iter().all(|count| count.load(SeqCst) == 0);
     close(Closing::All);
-    wait_until(WAIT_FOR_CALLS, is_quiet);
+    for (domain, id) in functions {
+        let _turn = SWITCHING.lock();
+        set(domain, id, under_way(domain, id).is_some_and(|count| count.load(SeqCst) != 0));
+    }
+    let is_clean = wait_until(WAIT_FOR_CALLS, is_quiet);
     hold();
     unsubscribe();
-    is_quiet()
+    is_clean && is_quiet()
+}
+
+fn under_way(domain: u32, id: u32) -> Option<&'static AtomicU32> {
+    UNDER_WAY.get(usize::from(domain == domain::DRIVER))?.get(id as usize)
 }
 
 /// At each entry and exit. `set` switches this function's callback.
 pub fn follow(domain: u32, id: u32, site: u32, is_watched: bool, set: impl FnOnce(bool)) -> Option<()> {
-    let under_way = UNDER_WAY.get(usize::from(domain == domain::DRIVER))?.get(id as usize)?;
+    let under_way = under_way(domain, id)?;
     let least = if is_watched { Closing::All } else { Closing::Unwatched };
     let is_closing = || CLOSING.load(SeqCst) >= least as u8;
     if site == CALL_ENTER {
@@ -69,7 +82,8 @@ pub fn follow(domain: u32, id: u32, site: u32, is_watched: bool, set: impl FnOnc
     } else {
         let _ = under_way.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
     }
-    let _turn = is_closing().then(|| SWITCHING.lock())?;
+    // Not in a forked child, which may have inherited the lock, nor while CUPTI is being torn down.
+    let _turn = (is_closing() && CUDA.is_running()).then(|| SWITCHING.lock())?;
     // An entry switches it on again, in case another thread's exit has just switched it off.
     is_closing().then(|| set(under_way.load(SeqCst) != 0))
 }

@@ -72,6 +72,7 @@ pub fn start(session: &'static Session<'static>, chosen: Option<PathBuf>) -> Res
     let tracer = match get() {
         Some(tracer) if tracer.is_subscribed.load(Relaxed) => tracer,
         known => {
+            switches::start_afresh();
             let (cupti, subscriber) = match known {
                 Some(tracer) => subscribe([tracer.cupti].into_iter(), None)?,
                 None => subscribe(library::candidates(chosen.clone()), chosen)?,
@@ -95,11 +96,12 @@ pub fn start(session: &'static Session<'static>, chosen: Option<PathBuf>) -> Res
         graphs::assume_stale();
     }
     if tracer.was_left_in_call.load(Relaxed) {
-        tell(
-            Notice::GpuWarning,
-            "GPU work may be missing or tied to the wrong launches, since an earlier attach ended during a long \
-             CUDA call. Attach again: a detach that finalises CUPTI mends that.",
+        let remedy = if graphs::may_be_stale() { "Restart the program" } else { "Attach again" };
+        let text = format!(
+            "GPU work may be missing or tied to the wrong launches, since an earlier attach ended during a CUDA \
+             call. {remedy} to mend that."
         );
+        tell(Notice::GpuWarning, &text);
     }
     flusher::start(tracer, session)?;
     tell(Notice::GpuTracing, &format!("CUPTI API {} ({})", tracer.cupti.api_version(), tracer.cupti.path()));
@@ -173,8 +175,7 @@ impl Tracer {
     fn prepare(&self, session: &Session) -> Result<(), String> {
         buffers::forget_lent();
         calls::forget_captures();
-        calls::set_storing(false);
-        switches::start_afresh();
+        calls::set_storing(self.tracing.load(Relaxed));
         // The devices of a program that is running have been announced already.
         let enable = if session.is_attached() { self.cupti.enable_and_dump } else { self.cupti.enable };
         self.promise_zeroed_buffers(true);
@@ -183,6 +184,8 @@ impl Tracer {
             self.cupti.check((self.cupti.register_buffers)(buffers::on_requested, buffers::on_completed))?;
             self.cupti.check(enable(kind::DEVICE))?;
         }
+        // Each thread fills buffers of its own, so work could otherwise arrive before its device.
+        session.is_attached().then(|| buffers::flush(self));
         self.set_callback(domain::RESOURCE, layouts::INIT_FINISHED, true);
         self.set_callback(domain::RESOURCE, layouts::MODULE_LOADED, session.kinds.has(Kinds::KERNELS));
         self.set_callback(domain::RESOURCE, CONTEXT_DESTROYED, session.inside.is_some());
@@ -329,7 +332,10 @@ impl Tracer {
 
     fn unsubscribe(&self) {
         self.is_subscribed.store(false, Relaxed);
-        let is_clean = switches::leave(|| {
+        let table = self.calls.current().into_iter();
+        let functions = table.flat_map(|table| table.watched_calls().chain(table.traced_calls()));
+        let set = |domain, id, on| self.set_callback(domain, id, on);
+        let is_clean = switches::leave(functions, set, || {
             // SAFETY: the subscriber is ours, and is not used again.
             unsafe { (self.cupti.unsubscribe)(self.subscriber.load(Relaxed)) };
         });

@@ -42,6 +42,7 @@ pub fn find(report: &Report) -> Option<Finding> {
     let (index, share) = (device.index, percent(idle_ns, device.steady_ns()));
     let sampled = sampled_cause(report, is_launch_bound, idle_ns);
     let has_host_events = report.api.count + report.markers.count + report.operators.count > 0;
+    let range = main_range(&gaps).filter(|_| paused_ns >= starved_ns);
     let has_workers = sampled.is_some_and(|(code, _)| code.meanwhile.is_some());
     Some(Finding {
         kind: "idle_gpu",
@@ -62,6 +63,7 @@ pub fn find(report: &Report) -> Option<Finding> {
             _ if sampled.is_some() => sampled
                 .iter()
                 .map(|(code, time)| describe(code, &percent(*time, device.steady_ns())))
+                .chain(range.map(|range| format!(" The longest gaps are in {range}.")))
                 .collect(),
             Some((activity, 1, time)) => {
                 format!("In a gap of {}, the host was in {activity}.", duration(*time))
@@ -140,19 +142,32 @@ fn remedy(activity: &str) -> Option<&'static str> {
     })
 }
 
+fn range_of(gap: &IdleGap) -> String {
+    Place { range: gap.place.range.clone(), ..Place::default() }.around(None)
+}
+
+/// The time, count and name of the gaps of one name that have the most time.
+fn heaviest(gaps: &[&IdleGap], name: fn(&IdleGap) -> String) -> Option<(u64, u64, String)> {
+    let mut totals: HashMap<String, (u64, u64)> = HashMap::default();
+    for gap in gaps {
+        let (time, count) = totals.entry(name(gap)).or_default();
+        (*time, *count) = (*time + gap.duration_ns, *count + 1);
+    }
+    totals.into_iter().map(|(activity, (time, count))| (time, count, activity)).max()
+}
+
+/// Samples do not know their range, and the user's name for it may say more than any function's.
+fn main_range(gaps: &[&IdleGap]) -> Option<String> {
+    let (time, _, range) = heaviest(gaps, range_of)?;
+    (time > gaps.iter().map(|gap| gap.duration_ns).sum::<u64>() / 2 && !range.is_empty()).then_some(range)
+}
+
 /// What the host did in the gaps with the most time, how many they are, and that time. Where the gaps have little
 /// in common, the range that they share says more than any one of them.
 fn main_activity(gaps: &[&IdleGap]) -> Option<(String, u64, u64)> {
-    let heaviest = |name: fn(&IdleGap) -> String| {
-        let mut totals: HashMap<String, (u64, u64)> = HashMap::default();
-        for gap in gaps {
-            let (time, count) = totals.entry(name(gap)).or_default();
-            (*time, *count) = (*time + gap.duration_ns, *count + 1);
-        }
-        totals.into_iter().map(|(activity, (time, count))| (time, count, activity)).max()
-    };
-    let (exact, all_ns) = (heaviest(IdleGap::host)?, gaps.iter().map(|gap| gap.duration_ns).sum::<u64>());
-    let shared = heaviest(|gap| Place { range: gap.place.range.clone(), ..Place::default() }.around(None));
+    let (exact, all_ns) =
+        (heaviest(gaps, IdleGap::host)?, gaps.iter().map(|gap| gap.duration_ns).sum::<u64>());
+    let shared = heaviest(gaps, range_of);
     let shared =
         shared.filter(|(time, _, range)| exact.0 < all_ns / 2 && *time > exact.0 && !range.is_empty());
     let (time, count, activity) = shared.unwrap_or(exact);
