@@ -1,4 +1,4 @@
-"""Ten and a hundred million events: kernels and their launches, on the stand-in for AMD's GPU.
+"""Millions of events: kernels and their launches, on the stand-in for AMD's GPU.
 
 The windows are loaded with the tests' trace processor, so run it with their Python. The exports need
 25 GB of disk; FORMATS chooses them.
@@ -7,6 +7,7 @@ The windows are loaded with the tests' trace processor, so run it with their Pyt
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import resource
@@ -22,7 +23,8 @@ from analysis import measure
 from harness import WAVETAP, WORKLOADS, main, peak_memory, run, verdict
 from rocm import build_on_standin
 
-SMALL, LARGE = 10_000_000, 100_000_000
+TINY, SMALL, LARGE = 1_000_000, 10_000_000, 100_000_000
+HUGE_BYTES = 5_000_000_000
 WINDOW_NS = 2_000_000_000
 MEMORY_LIMIT = 1_000_000_000
 FORMATS = os.environ.get("FORMATS", "perfetto,rocpd,parquet").split(",")
@@ -89,6 +91,10 @@ def record_and_analyse(program: Path, folder: Path, events: int) -> Cost:
     )
 
 
+def start_of_paced_part(folder: Path) -> int:
+    return int(re.findall(r"paced=(\d+)", folder.with_suffix(".txt").read_text())[0])
+
+
 def cut_window(folder: Path, start_ns: int, label: str, loads: bool) -> None:
     window, output = ["--start", start_ns, "--end", start_ns + WINDOW_NS], folder.with_name("window")
     cost = cost_of(WAVETAP, "convert", folder, "-f", "perfetto", "-o", output, *window)
@@ -113,6 +119,7 @@ def export(folder: Path, name: str) -> None:
 def scale(scratch: Path) -> None:
     """record, analyse, cut a window, and export"""
     program, folders = build_on_standin(scratch), [scratch / "small", scratch / "large"]
+    record_and_analyse(program, scratch / "tiny", TINY)
     small, large = (record_and_analyse(program, *pair) for pair in zip(folders, [SMALL, LARGE]))
     slower, larger = large.seconds / small.seconds, large.mebibytes / small.mebibytes
     verdict(
@@ -125,12 +132,23 @@ def scale(scratch: Path) -> None:
     for folder in folders:
         cost = cost_of(WAVETAP, "top", folder, "--last", 0.1)
         print(f"  top on the last 0.1 s of the {folder.name} one: {cost}")
-    paced_ns = int(re.findall(r"paced=(\d+)", folders[1].with_suffix(".txt").read_text())[0])
+    paced_ns = start_of_paced_part(folders[1])
     cut_window(folders[1], paced_ns, "at a GPU's fastest launch rate", loads=True)
     # That is more than the trace processor's WebAssembly build has memory for.
     cut_window(folders[1], paced_ns - WINDOW_NS, "at the stand-in's", loads=False)
     for name in filter(None, FORMATS):
         export(folders[1], name)
+
+
+def huge(scratch: Path) -> None:
+    """a summary and a window from a recording of 5 GB"""
+    program, trial, folder = build_on_standin(scratch), scratch / "trial", scratch / "huge"
+    record(program, trial, SMALL)
+    events = SMALL * math.ceil(1.05 * HUGE_BYTES / size_of(trial))
+    print(f"  {events:,} events\n    run      {record(program, folder, events)}", flush=True)
+    print(f"    analyze  {cost_of(WAVETAP, 'analyze', folder)}")
+    verdict(f"5 GB or more ({size_of(folder) / 1e9:.1f})", size_of(folder) >= HUGE_BYTES)
+    cut_window(folder, start_of_paced_part(folder), "at a GPU's fastest launch rate", loads=True)
 
 
 def flight(scratch: Path) -> None:
@@ -143,4 +161,4 @@ def flight(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    main({"scale": scale, "flight": flight})
+    main({"scale": scale, "flight": flight, "huge": huge}, long=["huge"])
