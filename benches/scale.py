@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import math
 import os
-import re
 import resource
 import shutil
 import sys
@@ -20,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from analysis import measure
-from harness import WAVETAP, WORKLOADS, main, peak_memory, run, verdict
+from harness import WAVETAP, WORKLOADS, figure, main, peak_memory, run, verdict
 from rocm import build_on_standin
 
 TINY, SMALL, LARGE = 1_000_000, 10_000_000, 100_000_000
@@ -92,7 +91,7 @@ def record_and_analyse(program: Path, folder: Path, events: int) -> Cost:
 
 
 def start_of_paced_part(folder: Path) -> int:
-    return int(re.findall(r"paced=(\d+)", folder.with_suffix(".txt").read_text())[0])
+    return int(figure("paced", folder.with_suffix(".txt").read_text()))
 
 
 def cut_window(folder: Path, start_ns: int, label: str, loads: bool) -> None:

@@ -16,6 +16,16 @@ def has_whole_steps(recording, steps_without_gpu=2):
     return recording.report["devices"][0]["name"] == "Stand-in GPU"
 
 
+def wait_for_cupti(target):
+    wait_until(lambda: "wavetap-flush\n" in target.own_threads())
+
+
+def proceed_once_traced(target):
+    wait_for_cupti(target)
+    time.sleep(0.1)
+    target.proceed()
+
+
 def test_cupti_is_started_and_finalised_at_each_attach(start, cuda):
     target = start(cuda, "serve")
     first, second = target.attach(), target.attach("--trace", "copy,cuda-all")
@@ -34,7 +44,7 @@ def test_a_graph_is_traced_until_cupti_is_finalised(start, cuda):
     assert has_whole_steps(first) and has_whole_steps(last) and last.report["graphs"]
     assert not any("not finalised" in recording.said for recording in [first, allocations, last])
     with target.attached():
-        wait_until(lambda: "wavetap-flush\n" in target.own_threads())
+        wait_for_cupti(target)
         time.sleep(0.2)
     wait_until(lambda: not target.own_threads())
     assert target.last_words() == "4 0"
@@ -54,9 +64,7 @@ def test_cupti_is_only_switched_off_where_a_graph_could_break(start, cuda, case,
 def test_a_graph_that_rests_at_one_detach_rules_out_finalising_at_the_next(start, cuda):
     target = start(cuda, "serve", "graph that rests")
     with target.attached("--duration", "1") as wavetap:
-        wait_until(lambda: "wavetap-flush\n" in target.own_threads())
-        time.sleep(0.1)
-        target.proceed()
+        proceed_once_traced(target)
         target.expect("ready")
         assert "no launch of a CUDA graph came in time" in wavetap.finish().said
     target.proceed()
@@ -67,9 +75,7 @@ def test_a_graph_that_rests_at_one_detach_rules_out_finalising_at_the_next(start
 def test_a_detach_during_a_long_call_is_owned_up_to_and_mended_by_the_next(start, cuda):
     target = start(cuda, "serve", "long wait")
     with target.attached("--duration", "0.5") as wavetap:
-        wait_until(lambda: "wavetap-flush\n" in target.own_threads())
-        time.sleep(0.1)
-        target.proceed()
+        proceed_once_traced(target)
         assert "no CUDA call came in time" in wavetap.finish().said
     target.expect("ready")
     second, third = target.attach(), target.attach()
@@ -103,7 +109,7 @@ def test_a_program_that_starts_cuda_or_its_own_profiler_and_exits(start, cuda, c
 def test_cupti_is_finalised_when_wavetap_is_killed(start, cuda):
     target = start(cuda, "serve")
     with target.attached():
-        wait_until(lambda: "wavetap-flush\n" in target.own_threads())
+        wait_for_cupti(target)
     wait_until(lambda: not target.own_threads())
     assert has_whole_steps(target.attach()) and target.last_words() == "2 0"
 

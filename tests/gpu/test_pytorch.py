@@ -87,10 +87,13 @@ def test_torchrun(record):
     assert {row["rank"]: row["kernels"] for row in processes if row["kernels"]} == {0: 101, 1: 201}
 
 
+def reductions(recording):
+    return sum(calls for name, calls in recording.calls("kernels").items() if "AllReduce" in name)
+
+
 def test_the_rank_that_is_late_for_nccl_is_named(record):
     recording = record(*TWO_RANKS, CASES[1], "all_reduce")
-    reductions = sum(calls for name, calls in recording.calls("kernels").items() if "AllReduce" in name)
-    assert reductions == 80 and recording.lost == 0
+    assert reductions(recording) == 80 and recording.lost == 0
     ranks = recording.report["ranks"]
     assert (ranks["collectives"], ranks["unmatched"], ranks["straggler"]["rank"]) == (40, 0, 1)
     assert ranks["waited_ns"] == pytest.approx(40 * 0.05e9, rel=0.15)
@@ -100,7 +103,7 @@ def test_the_rank_that_is_late_for_nccl_is_named(record):
 def test_counters_leave_nccl_alone(record):
     recording = record(*TWO_RANKS, CASES[1], "all_reduce", flags=["--counters"])
     assert re.search(r"AllReduce\S* was not measured", recording.said), recording.said
-    assert sum(calls for name, calls in recording.calls("kernels").items() if "AllReduce" in name) == 80
+    assert reductions(recording) == 80
 
 
 def test_ctrl_c_gives_a_whole_recording(record):

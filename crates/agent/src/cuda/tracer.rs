@@ -46,7 +46,7 @@ pub struct Tracer {
     is_subscribed: AtomicBool,
     /// We are the last client that CUPTI had, and it has not been finalised since.
     is_ours: AtomicBool,
-    /// And has not been finalised since. See [`switches`].
+    /// We unsubscribed during a call, and CUPTI has not been finalised since. See [`switches`].
     was_left_in_call: AtomicBool,
     /// Found at the start, since the thread that later waits for us may hold the loader's lock.
     harmless_call: Option<unsafe extern "C" fn(*mut usize) -> u32>,
